@@ -1,0 +1,1 @@
+//! Reads MySQL's binlog and publishes row changes.

@@ -1,0 +1,1 @@
+//! Row changes, their wire format, mapping files and key templates.

@@ -1,0 +1,1 @@
+//! Starts real services for tests, benchmarks and the demo.

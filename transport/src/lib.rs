@@ -1,0 +1,1 @@
+//! The log between readers and workers, on Kafka or on local files.

@@ -1,0 +1,1 @@
+//! Turns row changes into cache deletions.
