@@ -1,1 +1,4 @@
 //! A Redis-compatible cache server.
+
+pub mod glob;
+pub mod number;
