@@ -1,4 +1,8 @@
 //! A Redis-compatible cache server.
 
+pub mod config;
 pub mod glob;
 pub mod number;
+pub mod words;
+
+pub use config::{Config, ConfigError};
