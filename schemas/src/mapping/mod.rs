@@ -1,0 +1,185 @@
+//! Mapping files: which keys belong to which tables.
+
+mod rule;
+mod table_pattern;
+mod verify;
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+
+use crate::problem::{Problem, SourceFile};
+use crate::state::Published;
+use crate::table::{TableName, same_name};
+use rule::{Condition, RuleText};
+pub use rule::{Mode, Rule};
+pub use table_pattern::{Captures, TablePattern};
+pub use verify::Inventory;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FileText {
+    #[serde(default)]
+    rule: Vec<RuleText>,
+}
+
+/// What the rules need of one table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interest {
+    /// The columns that keys are made of, in lower case, each with the separators beside it in
+    /// templates. Sweeps need to know which of those a free-text column holds.
+    pub columns: BTreeMap<String, Vec<u8>>,
+    /// Some rule asks which columns an update changed.
+    pub needs_changed: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Mappings {
+    rules: Vec<Rule>,
+    /// The rules that name one table, by that name in lower case.
+    named: HashMap<TableName, Vec<usize>>,
+    patterned: Vec<usize>,
+}
+
+impl Mappings {
+    /// Reads every file, and reports the first problem of each rule.
+    pub fn parse(files: &[SourceFile]) -> Result<Self, Vec<Problem>> {
+        let mut mappings = Self::default();
+        let mut problems = Vec::new();
+        for file in files {
+            let parsed = file.parse_toml::<FileText>();
+            let texts = parsed.map_err(|problem| problems.push(problem));
+            for text in texts.into_iter().flat_map(|text| text.rule) {
+                match Rule::compile(text, mappings.rules.len(), file) {
+                    Ok(rule) => mappings.add(rule),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+        }
+        if problems.is_empty() {
+            Ok(mappings)
+        } else {
+            Err(problems)
+        }
+    }
+
+    fn add(&mut self, rule: Rule) {
+        match rule.table.get_ref().literal() {
+            Some(name) => self
+                .named
+                .entry(folded(&name))
+                .or_default()
+                .push(rule.index),
+            None => self.patterned.push(rule.index),
+        }
+        self.rules.push(rule);
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// The rules for a table, each with what it captured from the table's name.
+    pub fn rules_for<'a>(
+        &'a self,
+        source: &'a str,
+        table: &'a TableName,
+    ) -> impl Iterator<Item = (&'a Rule, Captures<'a>)> {
+        let named = self.named.get(&folded(table)).into_iter().flatten();
+        let rules = named
+            .chain(&self.patterned)
+            .map(|&index| &self.rules[index]);
+        rules
+            .filter(|rule| rule.reads(source))
+            .filter_map(|rule| Some((rule, rule.table.get_ref().captures(table)?)))
+    }
+
+    /// `None` when no rule maps the table.
+    pub fn interest(&self, source: &str, table: &TableName) -> Option<Interest> {
+        let mut interest = None::<Interest>;
+        for (rule, _) in self.rules_for(source, table) {
+            let interest = interest.get_or_insert_default();
+            interest.needs_changed |= !matches!(rule.condition, Condition::Always);
+            for (column, _) in rule.key_columns() {
+                let stops = interest
+                    .columns
+                    .entry(column.name.to_lowercase())
+                    .or_default();
+                stops.extend(&column.stops);
+                stops.sort_unstable();
+                stops.dedup();
+            }
+        }
+        interest
+    }
+
+    /// Whether some rule could map a table of this database.
+    pub fn may_map_database(&self, source: &str, database: &str) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.reads(source));
+        rules.any(|rule| rule.table.get_ref().matches_database(database))
+    }
+
+    /// What a reader with these mappings publishes.
+    pub fn published(&self, source: &str, all_columns: bool) -> Published {
+        let mut tables = BTreeMap::<String, Vec<String>>::new();
+        for rule in self.rules.iter().filter(|rule| rule.reads(source)) {
+            let columns = tables
+                .entry(rule.table.get_ref().as_str().to_lowercase())
+                .or_default();
+            columns.extend(
+                rule.key_columns()
+                    .map(|(column, _)| column.name.to_lowercase()),
+            );
+            columns.sort_unstable();
+            columns.dedup();
+        }
+        Published {
+            tables,
+            all_columns,
+        }
+    }
+
+    /// Describes each table and column that these mappings need and a reader does not publish.
+    pub fn unpublished(&self, source: &str, published: &Published) -> Vec<String> {
+        let patterns: Vec<_> = (published.tables.iter())
+            .filter_map(|(text, columns)| Some((TablePattern::parse(text).ok()?, columns)))
+            .filter(|(pattern, _)| pattern.literal().is_none())
+            .collect();
+        let mut missing = Vec::new();
+        for rule in self.rules.iter().filter(|rule| rule.reads(source)) {
+            let table = rule.table.get_ref();
+            let mut lists = Vec::from_iter(published.tables.get(&table.as_str().to_lowercase()));
+            if let Some(name) = table.literal() {
+                let wider = patterns
+                    .iter()
+                    .filter(|(pattern, _)| pattern.captures(&name).is_some());
+                lists.extend(wider.map(|(_, columns)| *columns));
+            }
+            let is_published = |name: &str| {
+                published.all_columns
+                    || lists
+                        .iter()
+                        .copied()
+                        .flatten()
+                        .any(|it| same_name(it, name))
+            };
+            if lists.is_empty() {
+                missing.push(format!("table {}", table.as_str()));
+                continue;
+            }
+            let absent = rule
+                .key_columns()
+                .filter(|(column, _)| !is_published(&column.name));
+            missing.extend(
+                absent.map(|(column, _)| format!("column {}.{}", table.as_str(), column.name)),
+            );
+        }
+        missing.sort_unstable();
+        missing.dedup();
+        missing
+    }
+}
+
+fn folded(name: &TableName) -> TableName {
+    TableName::new(name.database.to_lowercase(), name.table.to_lowercase())
+}

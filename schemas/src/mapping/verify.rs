@@ -1,0 +1,116 @@
+//! Checks mappings against the tables, sources and caches that really exist.
+
+use toml::Spanned;
+
+use super::{Condition, Mappings, Rule};
+use crate::problem::Problem;
+use crate::table::{Table, TableName};
+
+/// What one source has.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub source: String,
+    /// Every table that the account can see. Those that no rule maps need no columns.
+    pub tables: Vec<Table>,
+    /// Tables that an earlier run knew, and that are gone.
+    pub dropped: Vec<TableName>,
+}
+
+impl Mappings {
+    /// Finds rules that name a source or a cache that the settings do not have.
+    pub fn verify_names(&self, sources: &[&str], caches: &[&str]) -> Vec<Problem> {
+        let unknown = |rule: &Rule, kind: &str, name: &Option<Spanned<String>>, known: &[&str]| {
+            let name = name
+                .as_ref()
+                .filter(|name| !known.contains(&name.get_ref().as_str()))?;
+            let message = format!("the settings have no {kind} named `{}`", name.get_ref());
+            let problem = rule.file.problem(name.span(), message);
+            Some(problem.with_help(format!("they have: {}", known.join(", "))))
+        };
+        let problems = self.rules.iter().flat_map(|rule| {
+            [
+                unknown(rule, "source", &rule.source, sources),
+                unknown(rule, "cache", &rule.cache, caches),
+            ]
+        });
+        problems.flatten().collect()
+    }
+
+    /// Finds missing tables and columns, given the inventory of every source.
+    pub fn verify(&self, inventories: &[Inventory]) -> Vec<Problem> {
+        let mut matched = vec![Vec::new(); self.rules.len()];
+        let mut was_dropped = vec![false; self.rules.len()];
+        for inventory in inventories {
+            for table in &inventory.tables {
+                for (rule, _) in self.rules_for(&inventory.source, &table.name) {
+                    matched[rule.index].push(table);
+                }
+            }
+            for name in &inventory.dropped {
+                for (rule, _) in self.rules_for(&inventory.source, name) {
+                    was_dropped[rule.index] = true;
+                }
+            }
+        }
+        let problems = self
+            .rules
+            .iter()
+            .filter_map(|rule| match matched[rule.index].as_slice() {
+                [] => Some(missing_table(rule, inventories, was_dropped[rule.index])),
+                tables => tables.iter().find_map(|table| column_problem(rule, table)),
+            });
+        problems.collect()
+    }
+}
+
+fn missing_table(rule: &Rule, inventories: &[Inventory], was_dropped: bool) -> Problem {
+    let (pattern, span) = (rule.table.get_ref().as_str(), rule.table.span());
+    if was_dropped {
+        let problem = rule
+            .file
+            .problem(span, format!("table `{pattern}` has been dropped"));
+        return problem
+            .with_help("remove the rule if it is not coming back")
+            .into_warning();
+    }
+    let tables = inventories.iter().flat_map(|inventory| &inventory.tables);
+    let names: Vec<String> = tables.map(|table| table.name.to_string()).collect();
+    rule.file
+        .problem(span, format!("no table matches `{pattern}`"))
+        .with_help("check its spelling, and that the MySQL account has SELECT on it")
+        .suggest(pattern, names.iter().map(String::as_str))
+}
+
+fn column_problem(rule: &Rule, table: &Table) -> Option<Problem> {
+    let mut captures = rule.table.get_ref().capture_names();
+    if let Some(name) = captures.find(|name| table.column(name).is_some()) {
+        let message = format!("`{name}` is both a capture and a column of {}", table.name);
+        return Some(
+            rule.file
+                .problem(rule.table.span(), message)
+                .with_help("rename the capture"),
+        );
+    }
+    let listed = match &rule.condition {
+        Condition::Always => &[][..],
+        Condition::WhenChanged(listed) | Condition::IgnoreChanges(listed) => listed,
+    };
+    let (name, span) = (rule
+        .key_columns()
+        .map(|(column, span)| (&column.name, span)))
+    .chain(listed.iter().map(|name| (name.get_ref(), name.span())))
+    .find(|(name, _)| table.column(name).is_none())?;
+    let names: Vec<&str> = table
+        .columns
+        .iter()
+        .map(|column| column.name.as_str())
+        .collect();
+    let problem = rule
+        .file
+        .problem(span, format!("{} has no column `{name}`", table.name));
+    Some(
+        problem
+            .with_help(format!("it has: {}", names.join(", ")))
+            .suggest(name, names),
+    )
+}

@@ -1,0 +1,228 @@
+//! Patterns of keys: what a template claims when some of its values are unknown.
+//!
+//! A glob cannot say "digits only", so a cache is asked only for keys with a pattern's literal
+//! prefix, and each is then matched here. Matching follows every possible position at once, so
+//! its time is linear in the key's length for each part, whatever the key holds.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ByteSet([u64; 4]);
+
+impl ByteSet {
+    pub const ALL: Self = Self([u64::MAX; 4]);
+
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut words = [0; 4];
+        for &byte in bytes {
+            words[usize::from(byte / 64)] |= 1 << (byte % 64);
+        }
+        Self(words)
+    }
+
+    pub fn except(bytes: &[u8]) -> Self {
+        Self(Self::of(bytes).0.map(|word| !word))
+    }
+
+    fn contains(self, byte: u8) -> bool {
+        self.0[usize::from(byte / 64)] & (1 << (byte % 64)) != 0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Part {
+    Literal(Vec<u8>),
+    /// From `min` to `max` bytes of a set.
+    Run {
+        of: ByteSet,
+        min: u32,
+        max: u32,
+    },
+    /// A decimal number in an inclusive range, without leading zeros.
+    Number {
+        from: u64,
+        to: u64,
+    },
+    OneOf(Vec<Vec<u8>>),
+}
+
+impl Part {
+    pub const ANYTHING: Self = Self::any_of(ByteSet::ALL);
+
+    pub const fn any_of(of: ByteSet) -> Self {
+        Self::Run {
+            of,
+            min: 0,
+            max: u32::MAX,
+        }
+    }
+
+    pub fn digits(min: u32, max: u32) -> Self {
+        let of = ByteSet::of(b"0123456789");
+        Self::Run { of, min, max }
+    }
+
+    pub fn optional(byte: u8) -> Self {
+        let of = ByteSet::of(&[byte]);
+        Self::Run { of, min: 0, max: 1 }
+    }
+
+    /// Given the ascending positions where this part may start, lists those where it may end.
+    fn advance(&self, key: &[u8], starts: &[usize], ends: &mut Vec<usize>) {
+        match self {
+            Self::Literal(text) => ends.extend(after_text(key, starts, text)),
+            Self::Run { of, min, max } => {
+                let mut run_end = 0;
+                for &start in starts {
+                    run_end = run_end.max(start);
+                    let limit = key.len().min(start.saturating_add(*max as usize));
+                    while run_end < limit && of.contains(key[run_end]) {
+                        run_end += 1;
+                    }
+                    let unlisted = ends.last().map_or(0, |last| last + 1);
+                    ends.extend(unlisted.max(start + *min as usize)..=run_end);
+                }
+                return;
+            }
+            Self::Number { from, to } => {
+                for &start in starts {
+                    let numbers = leading_numbers(&key[start..]).zip(start + 1..);
+                    let fitting = numbers.filter(|(number, _)| (*from..=*to).contains(number));
+                    ends.extend(fitting.map(|(_, end)| end));
+                }
+            }
+            Self::OneOf(texts) => {
+                ends.extend(texts.iter().flat_map(|text| after_text(key, starts, text)));
+            }
+        }
+        ends.sort_unstable();
+        ends.dedup();
+    }
+}
+
+fn after_text(key: &[u8], starts: &[usize], text: &[u8]) -> impl Iterator<Item = usize> {
+    let found = starts.iter().filter(|&&at| key[at..].starts_with(text));
+    found.map(|at| at + text.len())
+}
+
+/// The numbers spelt by the first one, two, three... bytes of a text.
+fn leading_numbers(text: &[u8]) -> impl Iterator<Item = u64> {
+    let most = if text.first() == Some(&b'0') { 1 } else { 20 };
+    text.iter().take(most).scan(0u64, |number, byte| {
+        let digit = char::from(*byte).to_digit(10)?;
+        *number = number.checked_mul(10)?.checked_add(digit.into())?;
+        Some(*number)
+    })
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pattern(Vec<Part>);
+
+impl Pattern {
+    /// Reads a glob of `*`, `?` and backslash escapes.
+    pub fn from_glob(glob: &str) -> Self {
+        let mut pattern = Self::default();
+        let mut bytes = glob.bytes();
+        while let Some(byte) = bytes.next() {
+            pattern.push(match byte {
+                b'*' => Part::ANYTHING,
+                b'?' => Part::Run {
+                    of: ByteSet::ALL,
+                    min: 1,
+                    max: 1,
+                },
+                b'\\' => Part::Literal(vec![bytes.next().unwrap_or(b'\\')]),
+                _ => Part::Literal(vec![byte]),
+            });
+        }
+        pattern
+    }
+
+    pub fn push(&mut self, part: Part) {
+        match (self.0.last_mut(), part) {
+            (Some(Part::Literal(text)), Part::Literal(more)) => text.extend(more),
+            (_, part) => self.0.push(part),
+        }
+    }
+
+    /// The text that every matching key starts with.
+    pub fn prefix(&self) -> &[u8] {
+        match self.0.first() {
+            Some(Part::Literal(text)) => text,
+            _ => &[],
+        }
+    }
+
+    /// The text that every matching key ends with.
+    pub fn suffix(&self) -> &[u8] {
+        match self.0.last() {
+            Some(Part::Literal(text)) => text,
+            _ => &[],
+        }
+    }
+
+    pub fn matches(&self, key: &[u8]) -> bool {
+        if !key.starts_with(self.prefix()) || !key.ends_with(self.suffix()) {
+            return false;
+        }
+        let (mut starts, mut ends) = (vec![0], Vec::new());
+        for part in &self.0 {
+            part.advance(key, &starts, &mut ends);
+            if ends.is_empty() {
+                return false;
+            }
+            starts.clear();
+            std::mem::swap(&mut starts, &mut ends);
+        }
+        starts.last() == Some(&key.len())
+    }
+}
+
+impl Extend<Part> for Pattern {
+    fn extend<T: IntoIterator<Item = Part>>(&mut self, parts: T) {
+        parts.into_iter().for_each(|part| self.push(part));
+    }
+}
+
+/// A spelling for people: `user:<digits>:*`.
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| match part {
+            Part::Literal(text) => write!(f, "{}", printable(text).replace('*', "\\*")),
+            Part::Number { from, to } => write!(f, "<{from}..{to}>"),
+            Part::OneOf(texts) => write!(f, "<one of {} labels>", texts.len()),
+            Part::Run { of, min, max } => describe_run(*of, *min, *max, f),
+        })
+    }
+}
+
+fn describe_run(of: ByteSet, min: u32, max: u32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let (inside, outside): (Vec<u8>, Vec<u8>) = (0..=u8::MAX).partition(|&byte| of.contains(byte));
+    match (inside.as_slice(), min == max) {
+        (b"0123456789", true) => write!(f, "<{min} digits>"),
+        (b"0123456789", false) => f.write_str("<digits>"),
+        (_, true) if outside.is_empty() => write!(f, "<{min} bytes>"),
+        _ if outside.is_empty() => f.write_str("*"),
+        _ if max == 1 => write!(f, "[{}]", printable(&inside)),
+        _ if outside.len() < inside.len() => write!(f, "<text without {}>", printable(&outside)),
+        _ => write!(f, "<text of {}>", printable(&inside)),
+    }
+}
+
+/// A key as one line of text, with control characters and invalid UTF-8 escaped.
+pub fn printable(key: &[u8]) -> String {
+    let mut text = String::with_capacity(key.len());
+    for chunk in key.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() {
+                text.extend(character.escape_default());
+            } else {
+                text.push(character);
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}

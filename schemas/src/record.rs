@@ -1,0 +1,134 @@
+//! What travels in the log: a header, and a body of the kind that it names. Both are JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::table::Table;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A Canal flat message.
+    #[default]
+    Rows,
+    Sweep,
+    Deletions,
+    DeadLetter,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Header {
+    pub kind: Kind,
+    pub source: String,
+    /// Where in the binlog the body came from, for people.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub position: String,
+    /// Every column, published or not, that any update in the body changed or may have changed.
+    /// Without it, `when_changed` and `ignore_changes` skip nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<Vec<String>>,
+    /// Columns whose absence from `old` means "not logged", where it otherwise means "unchanged".
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unlogged: Vec<String>,
+    /// [`Column::holds`](crate::table::Column::holds), by column.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub holds: BTreeMap<String, String>,
+}
+
+impl Header {
+    pub fn new(kind: Kind, source: &str) -> Self {
+        Self {
+            kind,
+            source: source.to_owned(),
+            ..Self::default()
+        }
+    }
+
+    /// A message with no header is rows from an unnamed source.
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        match bytes {
+            [] => Ok(Self::default()),
+            _ => serde_json::from_slice(bytes),
+        }
+    }
+}
+
+/// The JSON of a header or a body.
+pub fn encode(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).expect("records hold only strings, numbers and lists")
+}
+
+/// A request to delete every key that a table's rules claim.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sweep {
+    /// A short random name, by which an operator cancels it.
+    pub id: String,
+    pub source: String,
+    /// The layout under which the keys were cached.
+    pub table: Table,
+    /// A few words for the log, never SQL text.
+    pub reason: String,
+    pub requested_ms: u64,
+    /// The table was replaced by another in one RENAME, which a rule may choose to let pass.
+    #[serde(default)]
+    pub is_swap: bool,
+}
+
+/// Keys that a cache refused to delete, to be tried again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deletions {
+    pub cache: String,
+    pub db: u32,
+    pub keys: Vec<Key>,
+    /// How many times they have been refused.
+    pub attempts: u32,
+    pub not_before_ms: u64,
+}
+
+/// Work that was given up, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub at_ms: u64,
+    pub reason: String,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// Replayed by appending it, with `attempts` and `not_before_ms` at 0, to the retry topic.
+    Deletions(Deletions),
+    /// A message that could not be read. What it may have touched has been swept.
+    Unreadable {
+        lane: String,
+        offset: u64,
+        /// The start of its body.
+        excerpt: String,
+    },
+}
+
+/// A cache key: a JSON string when it is UTF-8, and otherwise a list of bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Key {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Key {
+    pub fn new(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(
+            |_| Self::Bytes(bytes.to_vec()),
+            |text| Self::Text(text.into()),
+        )
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
