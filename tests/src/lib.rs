@@ -1,1 +1,37 @@
-//! Starts real services for tests, benchmarks and the demo.
+//! One harness that starts real services for tests, benchmarks and the demo.
+//!
+//! Each service is installed on first use, listens on a free loopback port, keeps its data in a
+//! scratch directory, and dies with its handle or with this process. Every call blocks, may be
+//! made from async code too, and panics with the cause when a service misbehaves.
+
+mod install;
+mod kafka;
+mod mysql;
+mod ports;
+mod process;
+mod reaper;
+mod redis;
+mod sql;
+mod tls;
+mod topology;
+mod wait;
+
+pub use crate::install::install;
+pub use crate::kafka::Kafka;
+pub use crate::mysql::{MySql, MySqlVersion};
+pub use crate::ports::free_port;
+pub use crate::process::Process;
+pub use crate::reaper::scratch;
+pub use crate::redis::{Redis, RedisVersion};
+pub use crate::sql::Session;
+pub use crate::tls::Certificates;
+pub use crate::topology::{Cluster, SentinelGroup};
+pub use crate::wait::{PATIENCE, eventually, eventually_async, eventually_within, wait_until};
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// A name that no other test in this process has, for a topic, a database or a key prefix.
+pub fn unique(prefix: &str) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("{prefix}_{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}

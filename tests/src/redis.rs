@@ -1,0 +1,163 @@
+//! Redis, Valkey, and any server that takes their flags.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use redis::{Client, Connection, FromRedisValue, RedisResult};
+use tempfile::TempDir;
+
+use crate::install::install;
+use crate::ports::free_port;
+use crate::process::Process;
+use crate::reaper::scratch;
+use crate::wait::PATIENCE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RedisVersion {
+    V7_2,
+    V8_8,
+    Valkey,
+}
+
+impl RedisVersion {
+    pub const ALL: [Self; 3] = [Self::V7_2, Self::V8_8, Self::Valkey];
+
+    /// The path of `server`, `cli` or `benchmark`.
+    pub fn program(self, tool: &str) -> PathBuf {
+        let (name, family) = match self {
+            Self::V7_2 => ("redis-7.2", "redis"),
+            Self::V8_8 => ("redis-8.8", "redis"),
+            Self::Valkey => ("valkey-9.1", "valkey"),
+        };
+        install(name).join(format!("bin/{family}-{tool}"))
+    }
+}
+
+/// A server that saves only when told to. It loads that snapshot when restarted.
+pub struct Redis {
+    process: Process,
+    port: u16,
+    directory: TempDir,
+}
+
+impl Redis {
+    /// `flags` come last on the command line, a word each: `["--maxmemory", "1mb"]`.
+    pub fn start(version: RedisVersion, flags: &[&str]) -> Self {
+        Self::start_program(Command::new(version.program("server")), flags)
+    }
+
+    /// Starts a command that takes redis-server's flags, such as `unstale cache`.
+    pub fn start_program(mut command: Command, flags: &[&str]) -> Self {
+        let (directory, port) = (scratch("cache"), free_port());
+        command
+            .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
+            .args(["--save", "", "--dir"])
+            .arg(directory.path())
+            .args(flags);
+        Self {
+            process: Process::start("cache", command, move |_| has_loaded(port)),
+            port,
+            directory,
+        }
+    }
+
+    /// A replica of this server, which may not have synchronised yet.
+    pub fn replica(&self, version: RedisVersion, flags: &[&str]) -> Self {
+        self.query::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
+        let follow = ["--replicaof", "127.0.0.1", &self.port.to_string()];
+        Self::start(version, &[&follow, flags].concat())
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// `host:port`.
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address())
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn try_connection(&self) -> RedisResult<Connection> {
+        let connection = Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        Ok(connection)
+    }
+
+    #[track_caller]
+    pub fn connection(&self) -> Connection {
+        self.try_connection().expect("the cache accepts clients")
+    }
+
+    /// Runs one command, which must succeed, on a connection of its own.
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut command = redis::cmd(words[0]);
+        match command.arg(&words[1..]).query(&mut self.connection()) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{words:?}: {error}"),
+        }
+    }
+
+    /// Stores a value under each key.
+    pub fn fill(&self, keys: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let mut connection = self.connection();
+        let mut keys = keys.into_iter().peekable();
+        while keys.peek().is_some() {
+            let mut batch = redis::pipe();
+            for key in keys.by_ref().take(4096) {
+                batch.set(key.as_ref(), "cached").ignore();
+            }
+            batch.exec(&mut connection).expect("the cache takes writes");
+        }
+    }
+
+    pub fn exists(&self, key: &str) -> bool {
+        self.query(&["EXISTS", key])
+    }
+
+    /// The keys of database 0 that match a glob.
+    pub fn keys(&self, pattern: &str) -> BTreeSet<String> {
+        let keys: Vec<Vec<u8>> = self.query(&["KEYS", pattern]);
+        let text = |key: &Vec<u8>| String::from_utf8_lossy(key).into_owned();
+        keys.iter().map(text).collect()
+    }
+
+    /// One field of INFO.
+    pub fn info(&self, field: &str) -> Option<String> {
+        let info: String = self.query(&["INFO"]);
+        info.lines()
+            .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
+    }
+}
+
+/// Any answer but LOADING will do, since the server may want a password.
+fn has_loaded(port: u16) -> bool {
+    let ping = || {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(b"*1\r\n$4\r\nPING\r\n")?;
+        let mut start = [0; 5];
+        stream.read_exact(&mut start).map(|()| start)
+    };
+    ping().is_ok_and(|start| &start != b"-LOAD")
+}
+
+impl Deref for Redis {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
