@@ -4,9 +4,11 @@
 //! scratch directory, and dies with its handle or with this process. Every call blocks, may be
 //! made from async code too, and panics with the cause when a service misbehaves.
 
+mod deployment;
 mod install;
 mod kafka;
 mod mysql;
+mod names;
 mod ports;
 mod process;
 mod reaper;
@@ -16,9 +18,11 @@ mod tls;
 mod topology;
 mod wait;
 
+pub use crate::deployment::{Deployment, Outcome, Role};
 pub use crate::install::install;
 pub use crate::kafka::Kafka;
 pub use crate::mysql::{MySql, MySqlVersion};
+pub use crate::names::unique;
 pub use crate::ports::free_port;
 pub use crate::process::Process;
 pub use crate::reaper::scratch;
@@ -27,11 +31,3 @@ pub use crate::sql::Session;
 pub use crate::tls::Certificates;
 pub use crate::topology::{Cluster, SentinelGroup};
 pub use crate::wait::{PATIENCE, eventually, eventually_async, eventually_within, wait_until};
-
-use std::sync::atomic::{AtomicU32, Ordering};
-
-/// A name that no other test in this process has, for a topic, a database or a key prefix.
-pub fn unique(prefix: &str) -> String {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("{prefix}_{}", NEXT.fetch_add(1, Ordering::Relaxed))
-}
