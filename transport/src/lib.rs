@@ -1,1 +1,21 @@
-//! The log between readers and workers, on Kafka or on local files.
+//! The log between readers and workers, with a small shared map beside it.
+//!
+//! Kafka and a directory of local files stand behind one interface and keep the same promises, so
+//! that everything above this crate is written once. Outages are logged and waited out in here; an
+//! error that reaches a caller is final.
+
+mod blocking;
+mod entries;
+mod error;
+mod lane;
+mod local;
+mod log;
+mod spool;
+mod store;
+
+pub use error::{Error, Result};
+pub use lane::{Event, Lane, Message, Topic};
+pub use local::DirectoryLock;
+pub use log::{Cursor, Log, Subscription};
+pub use spool::Spool;
+pub use store::Store;

@@ -1,0 +1,35 @@
+//! This process's copy of the store, which either kind of log keeps up to date.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockReadGuard};
+use serde_json::value::RawValue;
+
+/// A key and its new value as JSON, or `None` to remove it.
+pub(crate) type Change = (String, Option<Box<RawValue>>);
+
+type Map = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Entries(Arc<RwLock<Map>>);
+
+impl Entries {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Map> {
+        self.0.read()
+    }
+
+    pub(crate) fn apply(&self, changes: impl IntoIterator<Item = Change>) {
+        let mut map = self.0.write();
+        for (key, value) in changes {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+    }
+
+    pub(crate) fn replace(&self, map: Map) {
+        *self.0.write() = map;
+    }
+}

@@ -1,0 +1,187 @@
+//! The one interface over Kafka and local files.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::lane::MESSAGE_BYTES;
+use crate::local::{LocalCursor, LocalLog, LocalSubscription};
+use crate::store::{self, Store};
+use crate::{Error, Event, Lane, Message, Result, Topic};
+
+/// Room for a header beside a body of the largest size.
+const HEADER_BYTES: usize = 16 << 10;
+
+/// A handle to the log. Clones share it.
+#[derive(Clone)]
+pub struct Log {
+    backend: Backend,
+    store: Store,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Local(Arc<LocalLog>),
+}
+
+impl Log {
+    /// Opens the log in `dir`, making it if it is missing.
+    pub async fn local(dir: &Path) -> Result<Log> {
+        LocalLog::create(dir).await.map(Log::from_local)
+    }
+
+    /// Opens the log in `dir` for an operator's command: it makes nothing, and gives `None` if the
+    /// pipeline has never run there.
+    pub async fn attach_local(dir: &Path) -> Result<Option<Log>> {
+        Ok(LocalLog::attach(dir).await?.map(Log::from_local))
+    }
+
+    fn from_local(log: Arc<LocalLog>) -> Log {
+        Log {
+            store: Store(store::Backend::Local(log.store.clone())),
+            backend: Backend::Local(log),
+        }
+    }
+
+    /// Random, and made with the store: a new id means that the earlier state is lost.
+    pub fn id(&self) -> &str {
+        match &self.backend {
+            Backend::Local(log) => &log.id,
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn partitions(&self, _topic: Topic) -> u32 {
+        match &self.backend {
+            Backend::Local(_) => 1,
+        }
+    }
+
+    /// The largest body that [`Log::append`] takes beside a header of up to 16 KiB.
+    pub fn max_message_bytes(&self) -> usize {
+        self.message_limit() - HEADER_BYTES
+    }
+
+    fn message_limit(&self) -> usize {
+        match &self.backend {
+            Backend::Local(_) => MESSAGE_BYTES,
+        }
+    }
+
+    /// Queues a message, which subscribers then see without any timer. It waits only for room in
+    /// the queue, however long an outage lasts. If cancelled, it has queued nothing.
+    pub async fn append(&self, lane: Lane, header: &[u8], body: &[u8]) -> Result<()> {
+        self.require(lane)?;
+        let (bytes, limit) = (header.len() + body.len(), self.message_limit());
+        if bytes > limit {
+            return Err(Error::TooLarge { bytes, limit });
+        }
+        match &self.backend {
+            Backend::Local(log) => log.append(lane.topic, header, body).await,
+        }
+    }
+
+    /// Waits until everything appended before the call is durable. Returns, for each lane that
+    /// this process has written, an offset past those messages.
+    pub async fn flush(&self) -> Result<BTreeMap<Lane, u64>> {
+        match &self.backend {
+            Backend::Local(log) => log.flush().await,
+        }
+    }
+
+    /// Joins the topic's one group of subscribers, which resumes from what it committed. If older
+    /// messages were removed before anyone committed them, that is a [`Event::Gap`].
+    pub async fn subscribe(&self, topic: Topic) -> Result<Subscription> {
+        Ok(Subscription(match &self.backend {
+            Backend::Local(log) => Subscriber::Local(log.subscribe(topic)?),
+        }))
+    }
+
+    /// Reads `offsets`, or as many of them as have been written, apart from any group.
+    pub async fn read(&self, lane: Lane, offsets: Range<u64>) -> Result<Cursor> {
+        let held = self.bounds(lane).await?;
+        let offset = offsets.start;
+        if !offsets.is_empty() && !(held.start..=held.end).contains(&offset) {
+            return Err(Error::Gone { lane, offset });
+        }
+        let offsets = offset..offsets.end.min(held.end);
+        Ok(Cursor(match &self.backend {
+            Backend::Local(log) => Replay::Local(log.read(lane.topic, offsets)),
+        }))
+    }
+
+    /// The offsets that the lane holds.
+    pub async fn bounds(&self, lane: Lane) -> Result<Range<u64>> {
+        self.require(lane)?;
+        match &self.backend {
+            Backend::Local(log) => log.bounds(lane.topic),
+        }
+    }
+
+    /// The offset that the lane's subscribers would resume from.
+    pub async fn committed(&self, lane: Lane) -> Result<Option<u64>> {
+        self.require(lane)?;
+        match &self.backend {
+            Backend::Local(log) => log.committed(lane.topic),
+        }
+    }
+
+    fn require(&self, lane: Lane) -> Result<()> {
+        if lane.partition < self.partitions(lane.topic) {
+            Ok(())
+        } else {
+            Err(Error::NoSuchLane(lane))
+        }
+    }
+}
+
+/// Membership of a topic's group. Local files have one member at a time.
+pub struct Subscription(Subscriber);
+
+enum Subscriber {
+    Local(LocalSubscription),
+}
+
+impl Subscription {
+    /// Cancel-safe. Not calling it holds a bounded amount in memory, and keeps the membership.
+    pub async fn next(&mut self) -> Result<Event> {
+        match &mut self.0 {
+            Subscriber::Local(subscription) => subscription.next().await,
+        }
+    }
+
+    /// Records, soon, that everything before `next` is finished. Ignored once revoked.
+    pub fn commit(&self, partition: u32, next: u64) {
+        match &self.0 {
+            Subscriber::Local(subscription) if partition == 0 => subscription.commit(next),
+            Subscriber::Local(_) => {}
+        }
+    }
+
+    /// Sends the last commits and leaves the group.
+    pub async fn close(self) {
+        match self.0 {
+            Subscriber::Local(_) => {}
+        }
+    }
+}
+
+/// A pass over a range of one lane.
+pub struct Cursor(Replay);
+
+enum Replay {
+    Local(LocalCursor),
+}
+
+impl Cursor {
+    /// The next batch, or `None` at the end. [`Error::Gone`] if the log has lost it. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Vec<Message>>> {
+        match &mut self.0 {
+            Replay::Local(cursor) => cursor.next().await,
+        }
+    }
+}

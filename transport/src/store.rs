@@ -1,0 +1,93 @@
+//! A small durable map that every process of a deployment follows.
+
+use std::ops::Bound;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::blocking::blocking;
+use crate::entries::{Change, Entries};
+use crate::local::LocalStore;
+use crate::{Error, Result};
+
+/// Values are JSON, and the last write to a key wins. Reads come from memory: they see this
+/// process's writes at once, and those of others a moment later.
+#[derive(Clone)]
+pub struct Store(pub(crate) Backend);
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Local(Arc<LocalStore>),
+}
+
+impl Store {
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let entries = self.entries().read();
+        entries.get(key).map(|value| decode(key, value)).transpose()
+    }
+
+    /// The entries whose keys start with `prefix`, in order of key.
+    pub fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
+        self.entries()
+            .read()
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
+            .take_while(|(key, _)| key.starts_with(prefix))
+            .map(|(key, value)| Ok((key.clone(), decode(key, value)?)))
+            .collect()
+    }
+
+    /// Returns once the value is durable.
+    pub async fn put<T: Serialize + Sync>(&self, key: &str, value: &T) -> Result<()> {
+        self.write(vec![encode(key, value)?]).await
+    }
+
+    /// Writes in order, with one wait. A crash can leave the later entries unwritten.
+    pub async fn put_many<T: Serialize + Sync>(&self, entries: &[(String, T)]) -> Result<()> {
+        let changes = entries.iter().map(|(key, value)| encode(key, value));
+        self.write(changes.collect::<Result<_>>()?).await
+    }
+
+    pub async fn remove(&self, key: &str) -> Result<()> {
+        self.write(vec![(key.to_owned(), None)]).await
+    }
+
+    /// Returns once reads see everything that was put, by any process, before the call.
+    pub async fn catch_up(&self) -> Result<()> {
+        match self.0.clone() {
+            Backend::Local(store) => blocking(move || store.catch_up()).await,
+        }
+    }
+
+    async fn write(&self, changes: Vec<Change>) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        match self.0.clone() {
+            Backend::Local(store) => blocking(move || store.write(&changes)).await,
+        }
+    }
+
+    fn entries(&self) -> &Entries {
+        match &self.0 {
+            Backend::Local(store) => &store.entries,
+        }
+    }
+}
+
+/// A value that is `null` is the same as no entry.
+fn encode<T: Serialize>(key: &str, value: &T) -> Result<Change> {
+    let key = key.to_owned();
+    match to_raw_value(value) {
+        Ok(value) => Ok((key, Some(value).filter(|value| value.get() != "null"))),
+        Err(cause) => Err(Error::Value { key, cause }),
+    }
+}
+
+fn decode<T: DeserializeOwned>(key: &str, value: &RawValue) -> Result<T> {
+    serde_json::from_str(value.get()).map_err(|cause| Error::Value {
+        key: key.to_owned(),
+        cause,
+    })
+}
