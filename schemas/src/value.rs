@@ -1,6 +1,8 @@
 //! Column types: how Canal's spelling of a value becomes the text that `SELECT` gives, and what
 //! shape that text has when the value is unknown.
 
+use std::fmt::Write;
+
 use crate::pattern::{ByteSet, Part};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -219,8 +221,7 @@ fn labels(list: &str) -> Vec<String> {
     labels
 }
 
-/// MySQL prints a FLOAT with six significant digits and a DOUBLE with the fewest that name it,
-/// and uses an exponent once the digits lie over 15 places from the point.
+/// MySQL prints a FLOAT with six significant digits.
 fn float_text(canal: &str, single: bool, scale: Option<usize>) -> Option<String> {
     let number: f64 = if single {
         canal.parse::<f32>().ok()?.into()
@@ -235,14 +236,22 @@ fn float_text(canal: &str, single: bool, scale: Option<usize>) -> Option<String>
     } else {
         number
     };
-    let scientific = format!("{number:e}");
-    let (mantissa, exponent) = scientific.split_once('e')?;
-    let exponent: i32 = exponent.parse().ok()?;
-    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
-    let plain = exponent >= -15 && (exponent < 15 || digits > exponent + 1);
-    Some(if plain {
-        number.to_string()
+    let mut text = String::new();
+    write_double(number, &mut text);
+    Some(text)
+}
+
+/// Appends a DOUBLE as MySQL prints it, in a column or inside JSON: with the fewest digits that
+/// name it, and an exponent once those lie over 15 places from the point.
+pub fn write_double(number: f64, out: &mut String) {
+    let magnitude = number.abs();
+    let plain = magnitude == 0.0
+        || (1e-15..1e15).contains(&magnitude)
+        || magnitude > 1.0 && number.fract() != 0.0;
+    // Writing to a string cannot fail.
+    let _ = if plain {
+        write!(out, "{number}")
     } else {
-        scientific
-    })
+        write!(out, "{number:e}")
+    };
 }

@@ -1,0 +1,127 @@
+//! Statements that create, drop, rename or empty things. Each function starts after the verb.
+
+use unstale_schemas::table::TableName;
+
+use super::alter::alter_table;
+use super::parser::Parser;
+use super::{Action, Effects, Statement, TableChange};
+
+/// Words after CREATE, ALTER or DROP that lead to something other than a stored table.
+const NOT_TABLES: &str = "AGGREGATE ALGORITHM DATABASE DEFINER EVENT FUNCTION INSTANCE JSON \
+    LIBRARY LOGFILE PACKAGE PROCEDURE RESOURCE ROLE SCHEMA SEQUENCE SERVER SPATIAL SQL TABLESPACE \
+    TEMPORARY TRIGGER UNDO USER VIEW";
+
+fn each(tables: Vec<TableName>, action: Action) -> Statement {
+    let change = |table| TableChange {
+        table,
+        action: action.clone(),
+    };
+    Statement::Ddl(tables.into_iter().map(change).collect())
+}
+
+/// An index changes no row and no visible column. The hidden columns that some add come last,
+/// where row plans allow for them.
+fn is_harmless(p: &Parser) -> bool {
+    p.at(NOT_TABLES) || p.at("INDEX UNIQUE FULLTEXT VECTOR")
+}
+
+pub(super) fn create(p: &mut Parser) -> Option<Statement> {
+    let replaces = p.eat_phrase("OR REPLACE");
+    if replaces && p.eat("DATABASE SCHEMA") {
+        return Some(Statement::DropDatabase(p.name()?));
+    }
+    if !p.eat("TABLE") {
+        return is_harmless(p).then_some(Statement::Harmless);
+    }
+    p.eat_phrase("IF NOT EXISTS");
+    let table = p.table()?;
+    let filled = brings_rows(p);
+    let actions = [
+        replaces.then_some(Action::Drop),
+        Some(Action::Create { filled }),
+    ];
+    let change = |action| TableChange {
+        table: table.clone(),
+        action,
+    };
+    Some(Statement::Ddl(
+        actions.into_iter().flatten().map(change).collect(),
+    ))
+}
+
+/// Whether a table's definition has a query, or shows the rows of other tables.
+fn brings_rows(p: &mut Parser) -> bool {
+    loop {
+        if p.at_outer("CONNECTION") {
+            return true;
+        }
+        match p.next() {
+            None => return false,
+            Some(token) if token.is("SELECT TABLE UNION") => return true,
+            Some(token) if token.is("VALUES") && !p.at("LESS IN") => return true,
+            Some(_) => {}
+        }
+    }
+}
+
+pub(super) fn alter(p: &mut Parser) -> Option<Statement> {
+    p.eat("ONLINE");
+    let ignores_errors = p.eat("IGNORE");
+    p.eat("ONLINE");
+    if !p.eat("TABLE") {
+        return is_harmless(p).then_some(Statement::Harmless);
+    }
+    p.eat_phrase("IF EXISTS");
+    let table = p.table()?;
+    p.skip_lock_wait();
+    alter_table(p, table, ignores_errors).map(Statement::Ddl)
+}
+
+pub(super) fn drop(p: &mut Parser) -> Option<Statement> {
+    if p.eat("DATABASE SCHEMA") {
+        p.eat_phrase("IF EXISTS");
+        return Some(Statement::DropDatabase(p.name()?));
+    }
+    if !p.eat("TABLE TABLES") {
+        return is_harmless(p).then_some(Statement::Harmless);
+    }
+    p.eat_phrase("IF EXISTS");
+    let tables = p.tables()?;
+    p.skip_lock_wait();
+    p.eat("RESTRICT CASCADE");
+    p.peek().is_none().then(|| each(tables, Action::Drop))
+}
+
+pub(super) fn rename(p: &mut Parser) -> Option<Statement> {
+    if p.at("USER") {
+        return Some(Statement::Harmless);
+    }
+    p.expect("TABLE TABLES")?;
+    p.eat_phrase("IF EXISTS");
+    let mut changes = Vec::new();
+    while changes.is_empty() || p.eat_symbol(b',') {
+        let table = p.table()?;
+        p.skip_lock_wait();
+        p.expect("TO")?;
+        let action = Action::RenameTo(p.table()?);
+        changes.push(TableChange { table, action });
+    }
+    p.peek().is_none().then_some(Statement::Ddl(changes))
+}
+
+pub(super) fn truncate(p: &mut Parser) -> Option<Statement> {
+    p.eat("TABLE");
+    let table = p.table()?;
+    p.skip_lock_wait();
+    let emptied = Action::Alter(Effects::rows());
+    p.peek().is_none().then(|| each(vec![table], emptied))
+}
+
+/// A repair discards the rows that it cannot read.
+pub(super) fn repair(p: &mut Parser) -> Option<Statement> {
+    if p.at("VIEW") {
+        return Some(Statement::Harmless);
+    }
+    p.expect("TABLE TABLES")?;
+    Some(each(p.tables()?, Action::Alter(Effects::rows())))
+}

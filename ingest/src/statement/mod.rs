@@ -1,0 +1,82 @@
+//! What the SQL in a query event means for cached rows.
+//!
+//! This is a classifier over tokens, and no grammar: the server has already accepted the
+//! statement, so only its kind and its tables matter. Whatever is not recognised is taken to have
+//! changed everything that it could. Statements can hold passwords, so their text never leaves
+//! this module, in an error or otherwise.
+
+mod alter;
+mod classify;
+mod ddl;
+mod parser;
+mod query;
+#[cfg(test)]
+mod tests;
+mod token;
+
+pub use query::Query;
+use unstale_schemas::table::TableName;
+
+use crate::xid::Xid;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Statement {
+    Begin,
+    Commit,
+    Rollback,
+    XaStart(Xid),
+    XaEnd(Xid),
+    XaCommit(Xid),
+    XaRollback(Xid),
+    /// Changes no row and no table: accounts, views, routines, savepoints, temporary tables.
+    Harmless,
+    /// A write in statement format, with every table that its text may name as a target. Views,
+    /// triggers and stored functions can carry it to other tables.
+    Dml(Vec<TableName>),
+    /// Changes to tables, in the order that they take effect.
+    Ddl(Vec<TableChange>),
+    DropDatabase(String),
+    /// May have changed any table in any way.
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableChange {
+    pub table: TableName,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Action {
+    /// `filled` when the table starts with rows that no rows event carries.
+    Create {
+        filled: bool,
+    },
+    Drop,
+    RenameTo(TableName),
+    Alter(Effects),
+}
+
+/// What a statement may have done to a table that it left in place. The default is harmless.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Effects {
+    /// Rows or values may have changed.
+    pub rows: bool,
+    /// Existing columns may have moved, or changed name or type.
+    pub moves: bool,
+    /// Columns were added at the end, which leaves the others where they were.
+    pub appends: bool,
+    pub foreign_keys: bool,
+    /// Columns that were redefined or dropped. Unless `rows` is set, their values changed only if
+    /// their types did, which the layouts before and after will show.
+    pub rewritten: Vec<String>,
+}
+
+impl Effects {
+    fn rows() -> Effects {
+        Effects {
+            rows: true,
+            ..Effects::default()
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Steps through a statement's tokens: keywords, names, and stretches to skip.
+
+use unstale_schemas::table::TableName;
+
+use super::token::{Dialect, Encoding, Token, Tokens};
+
+/// Copying it is how to look ahead. Methods give `None` for text that they do not understand.
+#[derive(Clone, Copy)]
+pub(super) struct Parser<'a> {
+    tokens: Tokens<'a>,
+    /// The session's default database; empty when it has none.
+    database: &'a str,
+    /// How many parentheses are open.
+    depth: usize,
+    /// The last token was a dot, so that the next is a name even if it is a reserved word.
+    after_dot: bool,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(text: &'a [u8], dialect: Dialect, database: &'a str) -> Parser<'a> {
+        Parser {
+            tokens: Tokens::new(text, dialect),
+            database,
+            depth: 0,
+            after_dot: false,
+        }
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.tokens.dialect.strict
+    }
+
+    pub fn peek(mut self) -> Option<Token<'a>> {
+        self.next()
+    }
+
+    /// Whether the next token is one of the space-separated `keywords`.
+    pub fn at(&self, keywords: &str) -> bool {
+        self.peek().is_some_and(|token| token.is(keywords))
+    }
+
+    /// Like [`Parser::at`], outside all parentheses.
+    pub fn at_outer(&self, keywords: &str) -> bool {
+        self.depth == 0 && self.at(keywords)
+    }
+
+    /// Whether a comma outside all parentheses, or nothing, comes next.
+    pub fn at_clause_end(&self) -> bool {
+        self.peek()
+            .is_none_or(|token| self.depth == 0 && token == Token::Symbol(b','))
+    }
+
+    /// Passes the next token if it is one of `keywords`.
+    pub fn eat(&mut self, keywords: &str) -> bool {
+        self.at(keywords) && self.next().is_some()
+    }
+
+    /// Passes the words of `phrase` if they all come next.
+    pub fn eat_phrase(&mut self, phrase: &str) -> bool {
+        let mut ahead = *self;
+        let found = phrase.split(' ').all(|keyword| ahead.eat(keyword));
+        if found {
+            *self = ahead;
+        }
+        found
+    }
+
+    pub fn eat_symbol(&mut self, symbol: u8) -> bool {
+        self.peek() == Some(Token::Symbol(symbol)) && self.next().is_some()
+    }
+
+    pub fn expect(&mut self, keywords: &str) -> Option<()> {
+        self.eat(keywords).then_some(())
+    }
+
+    /// Stops before the first of `keywords` outside all parentheses.
+    pub fn skip_to(&mut self, keywords: &str) -> Option<()> {
+        while !self.at_outer(keywords) {
+            self.next()?;
+        }
+        Some(())
+    }
+
+    /// Passes MariaDB's `WAIT n` or `NOWAIT`.
+    pub fn skip_lock_wait(&mut self) {
+        if self.eat("WAIT") {
+            self.next();
+        }
+        self.eat("NOWAIT");
+    }
+
+    pub fn name(&mut self) -> Option<String> {
+        let (bytes, quote) = match self.next()? {
+            Token::Word(word) => (word, None),
+            Token::Quoted { name, quote } => (name, Some(char::from(quote).to_string())),
+            Token::Text(_) | Token::Symbol(_) => return None,
+        };
+        // Under another client character set a name may or may not be in that set, as the server
+        // rewrites some statements.
+        if !bytes.is_ascii() && self.tokens.dialect.encoding != Encoding::Utf8 {
+            return None;
+        }
+        let name = std::str::from_utf8(bytes).ok()?;
+        Some(match quote {
+            Some(quote) => name.replace(&quote.repeat(2), &quote),
+            None => name.to_owned(),
+        })
+    }
+
+    /// A table's name, whose database is empty when neither the text nor the session gives one.
+    pub fn possible_table(&mut self) -> Option<TableName> {
+        self.eat_symbol(b'.');
+        let (mut database, mut table) = (self.database.to_owned(), self.name()?);
+        let mut ahead = *self;
+        if ahead.eat_symbol(b'.') && ahead.peek() != Some(Token::Symbol(b'*')) {
+            database = std::mem::replace(&mut table, ahead.name()?);
+            *self = ahead;
+        }
+        Some(TableName { database, table })
+    }
+
+    pub fn table(&mut self) -> Option<TableName> {
+        self.possible_table()
+            .filter(|name| !name.database.is_empty())
+    }
+
+    /// Tables separated by commas.
+    pub fn tables(&mut self) -> Option<Vec<TableName>> {
+        let mut tables = vec![self.table()?];
+        while self.eat_symbol(b',') {
+            tables.push(self.table()?);
+        }
+        Some(tables)
+    }
+
+    pub fn next(&mut self) -> Option<Token<'a>> {
+        let token = match self.tokens.next()? {
+            Token::Word(name) if self.after_dot => Token::Quoted { name, quote: b'`' },
+            token => token,
+        };
+        match token {
+            Token::Symbol(b'(') => self.depth += 1,
+            Token::Symbol(b')') => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        self.after_dot = token == Token::Symbol(b'.') && self.tokens.touches_word();
+        Some(token)
+    }
+}
