@@ -4,10 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
-use serde_json::value::RawValue;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Error, Result};
 
 /// A key and its new value as JSON, or `None` to remove it.
 pub(crate) type Change = (String, Option<Box<RawValue>>);
+
+/// A value that is `null` is the same as no entry.
+pub(crate) fn change<T: Serialize>(key: &str, value: &T) -> Result<Change> {
+    let key = key.to_owned();
+    match to_raw_value(value) {
+        Ok(value) => Ok((key, Some(value).filter(|value| value.get() != "null"))),
+        Err(cause) => Err(Error::Value { key, cause }),
+    }
+}
 
 type Map = BTreeMap<String, Box<RawValue>>;
 

@@ -7,6 +7,7 @@
 mod blocking;
 mod entries;
 mod error;
+mod kafka;
 mod lane;
 mod local;
 mod log;
@@ -14,6 +15,7 @@ mod spool;
 mod store;
 
 pub use error::{Error, Result};
+pub use kafka::KafkaOptions;
 pub use lane::{Event, Lane, Message, Topic};
 pub use local::DirectoryLock;
 pub use log::{Cursor, Log, Subscription};

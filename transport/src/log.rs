@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::kafka::{KafkaCursor, KafkaLog, KafkaOptions, KafkaSubscription};
 use crate::lane::MESSAGE_BYTES;
 use crate::local::{LocalCursor, LocalLog, LocalSubscription};
 use crate::store::{self, Store};
@@ -23,6 +24,7 @@ pub struct Log {
 #[derive(Clone)]
 enum Backend {
     Local(Arc<LocalLog>),
+    Kafka(Arc<KafkaLog>),
 }
 
 impl Log {
@@ -37,6 +39,24 @@ impl Log {
         Ok(LocalLog::attach(dir).await?.map(Log::from_local))
     }
 
+    /// Opens the log on Kafka, waiting for the brokers and making the topics that are missing.
+    pub async fn kafka(options: KafkaOptions) -> Result<Log> {
+        KafkaLog::create(options).await.map(Log::from_kafka)
+    }
+
+    /// Like [`Log::attach_local`]. It gives up on brokers that do not answer, and fails if topics
+    /// are missing that this account could not make.
+    pub async fn attach_kafka(options: KafkaOptions) -> Result<Option<Log>> {
+        Ok(KafkaLog::attach(options).await?.map(Log::from_kafka))
+    }
+
+    fn from_kafka(log: KafkaLog) -> Log {
+        Log {
+            store: Store(store::Backend::Kafka(log.store())),
+            backend: Backend::Kafka(Arc::new(log)),
+        }
+    }
+
     fn from_local(log: Arc<LocalLog>) -> Log {
         Log {
             store: Store(store::Backend::Local(log.store.clone())),
@@ -48,6 +68,7 @@ impl Log {
     pub fn id(&self) -> &str {
         match &self.backend {
             Backend::Local(log) => &log.id,
+            Backend::Kafka(log) => &log.id,
         }
     }
 
@@ -55,9 +76,10 @@ impl Log {
         &self.store
     }
 
-    pub fn partitions(&self, _topic: Topic) -> u32 {
+    pub fn partitions(&self, topic: Topic) -> u32 {
         match &self.backend {
             Backend::Local(_) => 1,
+            Backend::Kafka(log) => log.partitions(topic),
         }
     }
 
@@ -69,6 +91,7 @@ impl Log {
     fn message_limit(&self) -> usize {
         match &self.backend {
             Backend::Local(_) => MESSAGE_BYTES,
+            Backend::Kafka(log) => log.message_bytes(),
         }
     }
 
@@ -82,6 +105,7 @@ impl Log {
         }
         match &self.backend {
             Backend::Local(log) => log.append(lane.topic, header, body).await,
+            Backend::Kafka(log) => log.append(lane, header, body).await,
         }
     }
 
@@ -90,6 +114,7 @@ impl Log {
     pub async fn flush(&self) -> Result<BTreeMap<Lane, u64>> {
         match &self.backend {
             Backend::Local(log) => log.flush().await,
+            Backend::Kafka(log) => log.flush().await,
         }
     }
 
@@ -98,6 +123,7 @@ impl Log {
     pub async fn subscribe(&self, topic: Topic) -> Result<Subscription> {
         Ok(Subscription(match &self.backend {
             Backend::Local(log) => Subscriber::Local(log.subscribe(topic)?),
+            Backend::Kafka(log) => Subscriber::Kafka(log.subscribe(topic)?),
         }))
     }
 
@@ -111,6 +137,7 @@ impl Log {
         let offsets = offset..offsets.end.min(held.end);
         Ok(Cursor(match &self.backend {
             Backend::Local(log) => Replay::Local(log.read(lane.topic, offsets)),
+            Backend::Kafka(log) => Replay::Kafka(log.read(lane, offsets)?),
         }))
     }
 
@@ -119,6 +146,7 @@ impl Log {
         self.require(lane)?;
         match &self.backend {
             Backend::Local(log) => log.bounds(lane.topic),
+            Backend::Kafka(log) => log.bounds(lane).await,
         }
     }
 
@@ -127,6 +155,7 @@ impl Log {
         self.require(lane)?;
         match &self.backend {
             Backend::Local(log) => log.committed(lane.topic),
+            Backend::Kafka(log) => log.committed(lane).await,
         }
     }
 
@@ -144,6 +173,7 @@ pub struct Subscription(Subscriber);
 
 enum Subscriber {
     Local(LocalSubscription),
+    Kafka(KafkaSubscription),
 }
 
 impl Subscription {
@@ -151,6 +181,7 @@ impl Subscription {
     pub async fn next(&mut self) -> Result<Event> {
         match &mut self.0 {
             Subscriber::Local(subscription) => subscription.next().await,
+            Subscriber::Kafka(subscription) => subscription.next().await,
         }
     }
 
@@ -159,6 +190,7 @@ impl Subscription {
         match &self.0 {
             Subscriber::Local(subscription) if partition == 0 => subscription.commit(next),
             Subscriber::Local(_) => {}
+            Subscriber::Kafka(subscription) => subscription.commit(partition, next),
         }
     }
 
@@ -166,6 +198,7 @@ impl Subscription {
     pub async fn close(self) {
         match self.0 {
             Subscriber::Local(_) => {}
+            Subscriber::Kafka(subscription) => subscription.close().await,
         }
     }
 }
@@ -175,6 +208,7 @@ pub struct Cursor(Replay);
 
 enum Replay {
     Local(LocalCursor),
+    Kafka(KafkaCursor),
 }
 
 impl Cursor {
@@ -182,6 +216,7 @@ impl Cursor {
     pub async fn next(&mut self) -> Result<Option<Vec<Message>>> {
         match &mut self.0 {
             Replay::Local(cursor) => cursor.next().await,
+            Replay::Kafka(cursor) => cursor.next().await,
         }
     }
 }

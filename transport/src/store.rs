@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use crate::blocking::blocking;
-use crate::entries::{Change, Entries};
+use crate::entries::{Change, Entries, change};
+use crate::kafka::KafkaStore;
 use crate::local::LocalStore;
 use crate::{Error, Result};
 
@@ -20,6 +21,7 @@ pub struct Store(pub(crate) Backend);
 #[derive(Clone)]
 pub(crate) enum Backend {
     Local(Arc<LocalStore>),
+    Kafka(Arc<KafkaStore>),
 }
 
 impl Store {
@@ -40,12 +42,12 @@ impl Store {
 
     /// Returns once the value is durable.
     pub async fn put<T: Serialize + Sync>(&self, key: &str, value: &T) -> Result<()> {
-        self.write(vec![encode(key, value)?]).await
+        self.write(vec![change(key, value)?]).await
     }
 
     /// Writes in order, with one wait. A crash can leave the later entries unwritten.
     pub async fn put_many<T: Serialize + Sync>(&self, entries: &[(String, T)]) -> Result<()> {
-        let changes = entries.iter().map(|(key, value)| encode(key, value));
+        let changes = entries.iter().map(|(key, value)| change(key, value));
         self.write(changes.collect::<Result<_>>()?).await
     }
 
@@ -57,6 +59,7 @@ impl Store {
     pub async fn catch_up(&self) -> Result<()> {
         match self.0.clone() {
             Backend::Local(store) => blocking(move || store.catch_up()).await,
+            Backend::Kafka(store) => store.catch_up().await,
         }
     }
 
@@ -66,22 +69,15 @@ impl Store {
         }
         match self.0.clone() {
             Backend::Local(store) => blocking(move || store.write(&changes)).await,
+            Backend::Kafka(store) => store.write(&changes).await,
         }
     }
 
     fn entries(&self) -> &Entries {
         match &self.0 {
             Backend::Local(store) => &store.entries,
+            Backend::Kafka(store) => &store.entries,
         }
-    }
-}
-
-/// A value that is `null` is the same as no entry.
-fn encode<T: Serialize>(key: &str, value: &T) -> Result<Change> {
-    let key = key.to_owned();
-    match to_raw_value(value) {
-        Ok(value) => Ok((key, Some(value).filter(|value| value.get() != "null"))),
-        Err(cause) => Err(Error::Value { key, cause }),
     }
 }
 

@@ -1,0 +1,192 @@
+//! Tells outages, which are logged and waited out, from failures, which end every call.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::options::describe;
+use crate::blocking::blocking;
+use crate::{Error, Result};
+
+/// The wait for one answer from a broker.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(250);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Shared by all the clients of one log.
+#[derive(Clone)]
+pub(super) struct Health(Arc<State>);
+
+struct State {
+    brokers: String,
+    /// How long a request is retried. `None` is for ever.
+    patience: Option<Duration>,
+    /// Until a broker has accepted us, a refusal means that the settings are wrong. Later it more
+    /// likely means that the brokers are being changed.
+    accepted: AtomicBool,
+    failure: watch::Sender<Option<String>>,
+    outage: Mutex<Outage>,
+}
+
+#[derive(Default)]
+struct Outage {
+    logged: Option<Instant>,
+    cause: Option<String>,
+}
+
+impl Health {
+    pub(super) fn new(brokers: &str, patience: Option<Duration>) -> Health {
+        Health(Arc::new(State {
+            brokers: brokers.to_owned(),
+            patience,
+            accepted: AtomicBool::new(false),
+            failure: watch::Sender::new(None),
+            outage: Mutex::default(),
+        }))
+    }
+
+    /// Ends all calls, now and later. The first cause is the one that is kept.
+    pub(super) fn fail(&self, cause: String) {
+        self.0.failure.send_modify(|first| {
+            first.get_or_insert(cause);
+        });
+    }
+
+    pub(super) fn fail_with(&self, error: Error) {
+        self.fail(match error {
+            Error::Kafka(cause) => cause,
+            other => other.to_string(),
+        });
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match &*self.0.failure.borrow() {
+            Some(cause) => Err(Error::Kafka(cause.clone())),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn unless_failed<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut failure = self.0.failure.subscribe();
+        tokio::select! {
+            biased;
+            Ok(cause) = failure.wait_for(Option::is_some) => {
+                Err(Error::Kafka(cause.clone().unwrap_or_default()))
+            }
+            value = work => Ok(value),
+        }
+    }
+
+    /// Repeats a blocking request until it is answered. `what` completes "cannot ...".
+    pub(super) async fn retry<T: Send + 'static>(
+        &self,
+        what: &str,
+        request: impl Fn() -> KafkaResult<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let (request, started) = (Arc::new(request), Instant::now());
+        loop {
+            let request = request.clone();
+            let error = match self.unless_failed(blocking(move || request())).await? {
+                Ok(answer) => {
+                    self.answered();
+                    return Ok(answer);
+                }
+                Err(error) => error,
+            };
+            refuse_if_final(what, &error)?;
+            let known = self.0.outage.lock().cause.clone();
+            let cause = known.unwrap_or_else(|| describe(&error));
+            if self.0.patience.is_some_and(|most| started.elapsed() > most) {
+                return Err(Error::Kafka(format!(
+                    "cannot {what} at {}: {cause}; check kafka.brokers, and that Kafka is up",
+                    self.0.brokers
+                )));
+            }
+            self.complain(&cause);
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    fn answered(&self) {
+        self.0.accepted.store(true, Ordering::Relaxed);
+        if std::mem::take(&mut *self.0.outage.lock()).logged.is_some() {
+            info!(brokers = self.0.brokers, "Kafka is answering");
+        }
+    }
+
+    fn complain(&self, cause: &str) {
+        let mut outage = self.0.outage.lock();
+        outage.cause = Some(cause.to_owned());
+        let due = (outage.logged).is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL);
+        if due && self.0.patience.is_none() {
+            outage.logged = Some(Instant::now());
+            warn!(brokers = self.0.brokers, cause, "waiting for Kafka");
+        }
+    }
+}
+
+/// Turns the errors that waiting cannot mend into ours.
+pub(super) fn refuse_if_final(what: &str, error: &KafkaError) -> Result<()> {
+    let mend = match error.rdkafka_error_code() {
+        Some(Code::TopicAuthorizationFailed) => "grant Describe, Read and Write on the topics",
+        Some(Code::GroupAuthorizationFailed) => "grant Read on the group, named as the topic is",
+        Some(Code::InvalidSessionTimeout) => {
+            "set session.timeout.ms in [kafka.settings] to a value that the broker allows"
+        }
+        Some(Code::InconsistentGroupProtocol) => "another program is using the group's name",
+        Some(Code::InvalidTopic) => "choose another kafka.topic",
+        Some(Code::Fatal | Code::FencedInstanceId | Code::BadCompression) => {
+            "check [kafka.settings] and the broker's log"
+        }
+        _ => return Ok(()),
+    };
+    let cause = describe(error);
+    Err(Error::Kafka(format!("cannot {what}: {cause}; {mend}")))
+}
+
+pub(super) fn bad_settings(error: KafkaError) -> Error {
+    Error::Kafka(format!("{}; check the [kafka] settings", describe(&error)))
+}
+
+impl ClientContext for Health {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        match (facility, level) {
+            // One list of settings serves producers and consumers, and failures come as errors too.
+            ("CONFWARN" | "FAIL", _) => {}
+            (_, RDKafkaLogLevel::Debug) => info!(facility, "librdkafka: {line}"),
+            _ => warn!(facility, "librdkafka: {line}"),
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        // A broker that goes down in the middle of a handshake is reported as a refusal too.
+        let hung_up = ["Disconnected", "reset by peer", "transport", "imed out"]
+            .iter()
+            .any(|sign| reason.contains(sign));
+        let starting = !hung_up && !self.0.accepted.load(Ordering::Relaxed);
+        match error.rdkafka_error_code() {
+            Some(Code::Authentication) if starting => self.fail(format!(
+                "{reason}; check kafka.user, kafka.password and kafka.sasl"
+            )),
+            Some(Code::SSL) if starting => self.fail(format!("{reason}; check kafka.tls")),
+            Some(Code::Fatal) => self.fail(reason.to_owned()),
+            Some(
+                Code::BrokerTransportFailure | Code::Resolve | Code::Authentication | Code::SSL,
+            ) => {
+                self.complain(reason);
+            }
+            // The rest say nothing new, or reach the consumer that they concern through its poll.
+            _ => {}
+        }
+    }
+}
+
+impl ConsumerContext for Health {}

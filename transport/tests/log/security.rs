@@ -1,0 +1,110 @@
+//! A broker that demands TLS and a password, and grants only what the manual lists.
+
+use std::fs;
+use std::process::Command;
+
+use unstale_tests::{Certificates, Kafka, eventually_async, free_port, install, scratch};
+use unstale_transport::{KafkaOptions, Log, Topic};
+
+use crate::kafka::make_topics;
+use crate::{append_numbers, expect_numbers, soon, subscribe_at};
+
+fn secured_broker(port: u16, certificates: &Certificates) -> Kafka {
+    let dir = scratch("keystore");
+    let keystore = dir.path().join("keystore.pem");
+    let parts = [&certificates.key, &certificates.certificate];
+    fs::write(
+        &keystore,
+        parts.map(|part| fs::read(part).unwrap()).concat(),
+    )
+    .unwrap();
+    let properties = [
+        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
+        "ssl.keystore.type=PEM",
+        &format!("ssl.keystore.location={}", keystore.display()),
+        "sasl.enabled.mechanisms=PLAIN",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config=\
+         org.apache.kafka.common.security.plain.PlainLoginModule required user_app=\"sesame\";",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:ANONYMOUS",
+    ];
+    Kafka::start_with(&[("SASL_SSL", port)], &properties)
+}
+
+/// Read and Write on the topics, and Read on the groups, with the names' prefix.
+fn grant(kafka: &Kafka, prefix: &str) {
+    let dir = scratch("grant");
+    let source = dir.path().join("Grant.java");
+    fs::write(&source, include_str!("Grant.java")).unwrap();
+    let home = install("kafka");
+    let mut java = Command::new(home.join("bin/java"));
+    java.args(["-XX:TieredStopAtLevel=1", "-cp"])
+        .arg(home.join("lib/*"));
+    let output = java
+        .arg(source)
+        .args([&kafka.brokers(), prefix])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn tls_sasl_and_few_rights_suffice_and_mistakes_are_named() {
+    let (port, certificates) = (free_port(), Certificates::generate());
+    let kafka = secured_broker(port, &certificates);
+    let options = |topic: &str, password: &str, authority: &str| {
+        let settings = [
+            ("security.protocol", "sasl_ssl"),
+            ("sasl.mechanism", "PLAIN"),
+            ("sasl.username", "app"),
+            ("sasl.password", password),
+            ("ssl.ca.location", authority),
+        ];
+        KafkaOptions {
+            settings: settings
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+            ..KafkaOptions::new(&format!("127.0.0.1:{port}"), topic)
+        }
+    };
+    let (ours, strangers) = (&certificates.authority, Certificates::generate());
+    grant(&kafka, "app.");
+    make_topics(&kafka, "app.changes", &[]).await;
+
+    let log = eventually_async("the grant to apply", async || {
+        soon(Log::kafka(options("app.changes", "sesame", ours)))
+            .await
+            .ok()
+    })
+    .await;
+    append_numbers(&log, Topic::Retry.lane(0), 0..3, 1).await;
+    let mut subscription = subscribe_at(&log, Topic::Retry, 0).await;
+    expect_numbers(&mut subscription, 0..3).await;
+    subscription.commit(0, 3);
+    subscription.close().await;
+    assert_eq!(log.committed(Topic::Retry.lane(0)).await.unwrap(), Some(3));
+
+    for (options, mend) in [
+        (options("app.changes", "hunter2", ours), "kafka.password"),
+        (
+            options("app.changes", "sesame", &strangers.authority),
+            "kafka.tls",
+        ),
+        (
+            options("app.changes", "sesame", "/nowhere.pem"),
+            "ssl.ca.location",
+        ),
+        (options("app.missing", "sesame", ours), "app.missing.state"),
+        (
+            options("other", "sesame", ours),
+            "grant Describe, Read and Write",
+        ),
+    ] {
+        let error = soon(Log::kafka(options)).await.err().unwrap().to_string();
+        assert!(error.contains(mend), "{error}");
+        assert!(
+            !error.contains("sesame") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
