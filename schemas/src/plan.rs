@@ -26,6 +26,10 @@ pub struct Reach<'a> {
 pub trait Sink {
     /// What follows comes from this row.
     fn row(&mut self, _index: usize) {}
+    /// Asks the planner to stop before the next row.
+    fn is_full(&self) -> bool {
+        false
+    }
     fn key(&mut self, rule: &Rule, key: &[u8]);
     fn pattern(&mut self, rule: &Rule, reach: Reach<'_>);
 }
@@ -41,13 +45,16 @@ impl<'m> Planner<'m> {
 
     /// Names the keys of a message's old and new rows, each once. `catalog` gives the table's
     /// whole layout, and is asked only when a template uses a column that is not published.
+    ///
+    /// Starts at row `first`, and returns the row to go on from if the sink fills up.
     pub fn rows(
         &self,
         header: &Header,
         rows: &Rows<'_>,
+        first: usize,
         catalog: impl Fn() -> Option<Table>,
         sink: &mut impl Sink,
-    ) {
+    ) -> Option<usize> {
         let is_update = rows.change == Change::Update;
         let changed = header.changed.as_deref().filter(|_| is_update);
         let layout = Layout {
@@ -59,7 +66,7 @@ impl<'m> Planner<'m> {
             changed.is_none_or(|changed| rule.minds(changed))
         });
         if bound.is_empty() {
-            return;
+            return None;
         }
         for template in &mut bound {
             template.expect_repeats(rows);
@@ -70,7 +77,10 @@ impl<'m> Planner<'m> {
             .filter_map(|name| rows.table.position(name))
             .collect();
         let (mut new, mut old, mut scratch) = (Vec::new(), Vec::new(), Scratch::default());
-        for row in 0..rows.len() {
+        for row in first..rows.len() {
+            if sink.is_full() {
+                return Some(row);
+            }
             sink.row(row);
             rows.image(row, &mut new);
             let has_old = is_update && (rows.has_old_values(row) || !unlogged.is_empty());
@@ -88,6 +98,7 @@ impl<'m> Planner<'m> {
                 template.apply(&new, &mut scratch, sink);
             }
         }
+        None
     }
 
     /// Names everything that the rules claim for a table.
