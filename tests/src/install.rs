@@ -42,7 +42,7 @@ pub(crate) fn copy_directory(from: &Path, to: &Path) {
 }
 
 /// Runs a command that must succeed, and returns its standard output.
-pub(crate) fn output_of(command: &mut Command) -> String {
+pub fn output_of(command: &mut Command) -> String {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));

@@ -133,7 +133,7 @@ fn broker(prefix: &Path, jvm: &[&str], file: &Path) -> Process {
 }
 
 /// Java with the jars that were installed under `prefix`, logging only warnings.
-pub(crate) fn java(prefix: &Path, flags: &[&str]) -> Command {
+pub fn java(prefix: &Path, flags: &[&str]) -> Command {
     let mut command = Command::new(prefix.join("bin/java"));
     command
         .args(flags)

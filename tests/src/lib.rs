@@ -4,6 +4,7 @@
 //! scratch directory, and dies with its handle or with this process. Every call blocks, may be
 //! made from async code too, and panics with the cause when a service misbehaves.
 
+mod crash;
 mod deployment;
 mod install;
 mod kafka;
@@ -18,9 +19,10 @@ mod tls;
 mod topology;
 mod wait;
 
+pub use crate::crash::{Stop, Victim, recover_from_crash};
 pub use crate::deployment::{Deployment, Outcome, Role};
-pub use crate::install::install;
-pub use crate::kafka::Kafka;
+pub use crate::install::{install, output_of};
+pub use crate::kafka::{Kafka, java};
 pub use crate::mysql::{MySql, MySqlVersion};
 pub use crate::names::unique;
 pub use crate::ports::free_port;

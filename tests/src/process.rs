@@ -100,8 +100,13 @@ impl Process {
 
     /// SIGTERM, and the status that the process then ends with.
     pub fn terminate(&self) -> ExitStatus {
-        self.signal(libc::SIGTERM);
+        self.ask_to_stop();
         self.wait_for_exit()
+    }
+
+    /// SIGTERM.
+    pub fn ask_to_stop(&self) {
+        self.signal(libc::SIGTERM);
     }
 
     /// SIGSTOP: connections stay open, and nothing answers.
@@ -166,14 +171,17 @@ impl Process {
         kibibytes.trim().parse::<u64>().unwrap() * 1024
     }
 
-    /// User and system time of the threads that are alive.
+    /// User and system time of all its threads, past and present.
+    #[expect(unsafe_code, reason = "/proc counts a process's time only in ticks")]
     pub fn cpu_time(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
-        let nanoseconds = threads.filter_map(|thread| {
-            let figures = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            figures.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanoseconds.sum())
+        let (mut clock, mut time) = (0, libc::timespec::default());
+        // SAFETY: each call writes only through the pointer that it is given.
+        let succeeded = unsafe {
+            libc::clock_getcpuclockid(self.pid() as i32, &mut clock) == 0
+                && libc::clock_gettime(clock, &mut time) == 0
+        };
+        assert!(succeeded, "cannot read the CPU time of {}", self.name);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
     #[expect(unsafe_code, reason = "the standard library sends only SIGKILL")]

@@ -50,7 +50,14 @@ impl Redis {
         Self::start_program(Command::new(version.program("server")), flags)
     }
 
-    /// Starts a command that takes redis-server's flags, such as `unstale cache`.
+    /// Starts `unstale cache`, given the path of the binary.
+    pub fn start_included(binary: impl AsRef<Path>, flags: &[&str]) -> Self {
+        let mut command = Command::new(binary.as_ref());
+        command.arg("cache");
+        Self::start_program(command, flags)
+    }
+
+    /// Starts any command that takes redis-server's flags.
     pub fn start_program(mut command: Command, flags: &[&str]) -> Self {
         let (directory, port) = (scratch("cache"), free_port());
         command
