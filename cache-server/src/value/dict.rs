@@ -1,0 +1,239 @@
+//! The hash table of large hashes, sets and sorted sets: linear hashing over packs.
+//!
+//! A bucket is a pack of a few records, each `WIDTH` items with the key first. The table grows by
+//! splitting one bucket and shrinks by merging one, so no command pays for a rehash. With `n`
+//! buckets, a key lives at the low bits of its hash: as many as `n - 1` has, or one fewer if that
+//! bucket has not been split off yet.
+//!
+//! A scan counts through hashes with their bits reversed. In that order every bucket is one
+//! interval, which a split halves and a merge joins to its neighbour, so a cursor means "every
+//! hash before this one is done" at any table size. A merge can repeat records, and nothing can
+//! skip them.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::quality::RandomState;
+
+use super::item::Item;
+use super::pack::Pack;
+
+/// The mean load above which the table grows, in records and in bytes per bucket.
+const MAX_RECORDS: usize = 6;
+const MAX_BYTES: usize = 256;
+
+#[derive(Clone, Debug)]
+pub(super) struct Dict<const WIDTH: usize> {
+    buckets: Vec<Pack>,
+    len: usize,
+    bytes: usize,
+    hasher: RandomState,
+}
+
+/// Where a record is, until the table next changes.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    bucket: usize,
+    at: usize,
+}
+
+/// The bucket in which a missing key belongs, until the table next changes.
+pub(super) struct Vacancy(usize);
+
+impl<const WIDTH: usize> Default for Dict<WIDTH> {
+    fn default() -> Self {
+        Dict {
+            buckets: vec![Pack::default()],
+            len: 0,
+            bytes: 0,
+            hasher: RandomState::default(),
+        }
+    }
+}
+
+impl<const WIDTH: usize> Dict<WIDTH> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// An estimate: a bucket's allocation is on average an eighth larger than its records.
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.buckets.capacity() * size_of::<Pack>() + self.bytes * 9 / 8
+    }
+
+    #[inline]
+    pub fn find(&self, key: Item<'_>) -> Result<Place, Vacancy> {
+        let bucket = self.bucket_of(hash(&self.hasher, key));
+        match self.buckets[bucket].find(key, WIDTH) {
+            Some(at) => Ok(Place { bucket, at }),
+            None => Err(Vacancy(bucket)),
+        }
+    }
+
+    #[inline]
+    pub fn record(&self, place: Place) -> [Item<'_>; WIDTH] {
+        self.buckets[place.bucket].record(place.at)
+    }
+
+    #[inline]
+    pub fn insert(&mut self, vacancy: Vacancy, record: [Item<'_>; WIDTH]) {
+        self.edit(vacancy.0, |pack| pack.push(&record));
+        self.len += 1;
+        let buckets = self.buckets.len();
+        let heavy = self.bytes > MAX_BYTES * buckets && self.len > buckets;
+        if heavy || self.len > MAX_RECORDS * buckets {
+            self.split();
+        }
+    }
+
+    /// Replaces the item that follows the key.
+    #[inline]
+    pub fn set_value(&mut self, place: Place, value: Item<'_>) {
+        self.edit(place.bucket, |pack| {
+            pack.replace(pack.skip(place.at, 1), 1, &[value]);
+        });
+    }
+
+    pub fn remove(&mut self, place: Place) {
+        self.edit(place.bucket, |pack| pack.remove(place.at, WIDTH));
+        self.len -= 1;
+        // The load can fall far at once when a long record goes; catch up in bounded steps.
+        for _ in 0..4 {
+            if self.is_sparse() {
+                self.merge();
+            }
+        }
+    }
+
+    /// The packs that together hold every record.
+    pub fn packs(&self) -> &[Pack] {
+        &self.buckets
+    }
+
+    /// Visits about `count` records from `cursor` on. Returns the next cursor, or 0 at the end.
+    pub fn scan<'a>(
+        &'a self,
+        mut cursor: u64,
+        count: usize,
+        mut visit: impl FnMut([Item<'a>; WIDTH]),
+    ) -> u64 {
+        let mut visited = 0;
+        loop {
+            let bucket = self.bucket_of(cursor);
+            let pack = &self.buckets[bucket];
+            pack.positions(WIDTH).for_each(|at| visit(pack.record(at)));
+            visited += pack.len() / WIDTH;
+            let last_of_bucket = cursor | !self.mask_of(bucket);
+            cursor = last_of_bucket.reverse_bits().wrapping_add(1).reverse_bits();
+            if cursor == 0 || visited >= count {
+                return cursor;
+            }
+        }
+    }
+
+    /// A random record. Drawing a slot as well as a bucket, and drawing again if the slot is
+    /// empty, gives records in full and in sparse buckets the same chance.
+    pub fn random(&self) -> Option<Place> {
+        if self.len == 0 {
+            return None;
+        }
+        let unsplit_load = self.len >> self.buckets.len().ilog2();
+        let slots = 2 * unsplit_load + 4;
+        loop {
+            let bucket = fastrand::usize(..self.buckets.len());
+            let pack = &self.buckets[bucket];
+            let records = pack.len() / WIDTH;
+            let slot = fastrand::usize(..slots.max(records));
+            if slot < records {
+                let at = pack.skip(0, slot * WIDTH);
+                return Some(Place { bucket, at });
+            }
+        }
+    }
+
+    fn mask(&self) -> usize {
+        self.buckets.len().next_power_of_two() - 1
+    }
+
+    #[inline]
+    fn bucket_of(&self, hash: u64) -> usize {
+        let bucket = hash as usize & self.mask();
+        if bucket < self.buckets.len() {
+            bucket
+        } else {
+            bucket & (self.mask() >> 1)
+        }
+    }
+
+    /// The bits of a hash that all keys in `bucket` share.
+    fn mask_of(&self, bucket: usize) -> u64 {
+        let mask = self.mask();
+        let upper_twin = bucket | (mask ^ (mask >> 1));
+        if upper_twin < self.buckets.len() {
+            mask as u64
+        } else {
+            mask as u64 >> 1
+        }
+    }
+
+    #[inline]
+    fn edit(&mut self, bucket: usize, change: impl FnOnce(&mut Pack)) {
+        let pack = &mut self.buckets[bucket];
+        self.bytes -= pack.end();
+        change(pack);
+        self.bytes += pack.end();
+    }
+
+    fn is_sparse(&self) -> bool {
+        let buckets = self.buckets.len();
+        let light = self.len < MAX_RECORDS / 3 * buckets && self.bytes < MAX_BYTES / 3 * buckets;
+        buckets > 1 && (light || 2 * self.len < buckets)
+    }
+
+    fn split(&mut self) {
+        let bit = 1 << self.buckets.len().ilog2();
+        let source = self.buckets.len() - bit;
+        let hasher = &self.hasher;
+        let source = &mut self.buckets[source];
+        let mut moved = Pack::default();
+        moved.reserve(source.end() / 2);
+        source.retain(WIDTH, |pack, at| {
+            let stays = hash(hasher, pack.read(at).0) & bit as u64 == 0;
+            if !stays {
+                moved.append_span(pack, at..pack.skip(at, WIDTH), WIDTH);
+            }
+            stays
+        });
+        self.buckets.push(moved);
+    }
+
+    fn merge(&mut self) {
+        let last = self.buckets.len() - 1;
+        let removed = self.buckets.remove(last);
+        self.buckets[last - (1 << last.ilog2())].append(&removed);
+        if self.buckets.len() < self.buckets.capacity() / 4 {
+            self.buckets.shrink_to(self.buckets.len() * 2);
+        }
+    }
+}
+
+#[inline]
+fn hash(state: &RandomState, key: Item<'_>) -> u64 {
+    let mut hasher = state.build_hasher();
+    match key {
+        Item::Bytes(bytes) => hasher.write(bytes),
+        Item::Int(number) => hasher.write_i64(number),
+    }
+    hasher.finish()
+}
+
+impl<'a, const WIDTH: usize> FromIterator<[Item<'a>; WIDTH]> for Dict<WIDTH> {
+    fn from_iter<I: IntoIterator<Item = [Item<'a>; WIDTH]>>(records: I) -> Self {
+        let mut dict = Dict::default();
+        for record in records {
+            if let Err(vacancy) = dict.find(record[0]) {
+                dict.insert(vacancy, record);
+            }
+        }
+        dict
+    }
+}

@@ -1,0 +1,191 @@
+//! Sets: sorted integers or one pack while small, and a hash table beyond that.
+//!
+//! The small forms list their members in the order that Redis's do, which programs come to rely on.
+
+use std::slice;
+
+use self::Other::{Ints, Table};
+use super::dict::Dict;
+use super::int_set::IntSet;
+use super::item::{Element, Item};
+use super::limits::{Limits, PackLimit};
+use super::pack::{Pack, Records};
+
+#[derive(Clone, Debug)]
+pub struct Set(Form);
+
+/// Two levels, because each then keeps its tag in a pointer, and a set is a word shorter.
+#[derive(Clone, Debug)]
+enum Form {
+    Packed(Pack),
+    Other(Other),
+}
+
+#[derive(Clone, Debug)]
+enum Other {
+    Ints(IntSet),
+    Table(Box<Dict<1>>),
+}
+
+impl Default for Set {
+    fn default() -> Self {
+        Set(Form::Other(Ints(IntSet::default())))
+    }
+}
+
+impl Set {
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Form::Other(Ints(ints)) => ints.len(),
+            Form::Packed(pack) => pack.len(),
+            Form::Other(Table(dict)) => dict.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn encoding(&self) -> &'static str {
+        match &self.0 {
+            Form::Other(Ints(_)) => "intset",
+            Form::Packed(_) => "listpack",
+            Form::Other(Table(_)) => "hashtable",
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Other(Ints(ints)) => ints.heap_bytes(),
+            Form::Packed(pack) => pack.heap_bytes(),
+            Form::Other(Table(dict)) => dict.heap_bytes(),
+        }
+    }
+
+    pub fn contains(&self, member: &[u8]) -> bool {
+        match (&self.0, Item::from_text(member)) {
+            (Form::Other(Ints(ints)), Item::Int(number)) => ints.search(number).is_ok(),
+            (Form::Other(Ints(_)), Item::Bytes(_)) => false,
+            (Form::Packed(pack), item) => pack.find(item, 1).is_some(),
+            (Form::Other(Table(dict)), item) => dict.find(item).is_ok(),
+        }
+    }
+
+    /// Returns whether the member is new.
+    pub fn insert(&mut self, member: &[u8], limits: &Limits) -> bool {
+        let item = Item::from_text(member);
+        match (&mut self.0, item) {
+            (Form::Other(Ints(ints)), Item::Int(number)) => match ints.search(number) {
+                Ok(_) => return false,
+                Err(index) if ints.len() < limits.int_set_entries => ints.insert(index, number),
+                Err(_) => self.move_to_table(item),
+            },
+            (Form::Other(Ints(_)), Item::Bytes(_)) => self.leave_ints(member, limits.set),
+            (Form::Packed(pack), _) => match pack.find(item, 1) {
+                Some(_) => return false,
+                None if limits.set.allows(pack.len() + 1, member.len(), pack) => pack.push(&[item]),
+                None => self.move_to_table(item),
+            },
+            (Form::Other(Table(dict)), _) => match dict.find(item) {
+                Ok(_) => return false,
+                Err(vacancy) => dict.insert(vacancy, [item]),
+            },
+        }
+        true
+    }
+
+    /// Returns whether the member was there.
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        match (&mut self.0, Item::from_text(member)) {
+            (Form::Other(Ints(ints)), Item::Int(number)) => {
+                ints.search(number).map(|index| ints.remove(index)).is_ok()
+            }
+            (Form::Other(Ints(_)), Item::Bytes(_)) => false,
+            (Form::Packed(pack), item) => pack.find(item, 1).map(|at| pack.remove(at, 1)).is_some(),
+            (Form::Other(Table(dict)), item) => {
+                dict.find(item).map(|place| dict.remove(place)).is_ok()
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Element<'_>> {
+        self.items().map(Item::text)
+    }
+
+    pub fn random(&self) -> Option<Element<'_>> {
+        let item = match &self.0 {
+            _ if self.is_empty() => return None,
+            Form::Other(Ints(ints)) => Item::Int(ints.get(fastrand::usize(..ints.len()))),
+            Form::Packed(pack) => pack.read(pack.random_position(1)).0,
+            Form::Other(Table(dict)) => dict.record(dict.random()?)[0],
+        };
+        Some(item.text())
+    }
+
+    /// Removes a random member, after lending it to `take`.
+    pub fn pop_random<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
+        let taken;
+        match &mut self.0 {
+            Form::Other(Ints(ints)) => {
+                let index = fastrand::usize(..ints.len());
+                taken = take(&Element::from(ints.get(index)));
+                ints.remove(index);
+            }
+            Form::Packed(pack) => {
+                let at = pack.random_position(1);
+                taken = take(&pack.read(at).0.text());
+                pack.remove(at, 1);
+            }
+            Form::Other(Table(dict)) => {
+                let place = dict.random()?;
+                taken = take(&dict.record(place)[0].text());
+                dict.remove(place);
+            }
+        }
+        Some(taken)
+    }
+
+    /// Visits about `count` members from `cursor` on, or all of a small set. Returns the next
+    /// cursor, or 0 at the end.
+    pub fn scan<'a>(
+        &'a self,
+        cursor: u64,
+        count: usize,
+        mut visit: impl FnMut(Element<'a>),
+    ) -> u64 {
+        if let Form::Other(Table(dict)) = &self.0 {
+            return dict.scan(cursor, count, |[member]| visit(member.text()));
+        }
+        self.iter().for_each(visit);
+        0
+    }
+
+    fn items(&self) -> impl Iterator<Item = Item<'_>> {
+        let (ints, packs) = match &self.0 {
+            Form::Other(Ints(ints)) => (Some(ints), &[][..]),
+            Form::Packed(pack) => (None, slice::from_ref(pack)),
+            Form::Other(Table(dict)) => (None, dict.packs()),
+        };
+        let ints = ints.into_iter().flat_map(IntSet::iter).map(Item::Int);
+        ints.chain(Records::new(packs).map(|[item]| item))
+    }
+
+    fn leave_ints(&mut self, member: &[u8], limit: PackLimit) {
+        let mut pack = Pack::default();
+        self.items().for_each(|item| pack.push(&[item]));
+        if limit.allows(pack.len() + 1, member.len(), &pack) {
+            pack.push(&[Item::Bytes(member)]);
+            self.0 = Form::Packed(pack);
+        } else {
+            self.move_to_table(Item::Bytes(member));
+        }
+    }
+
+    fn move_to_table(&mut self, new_member: Item<'_>) {
+        let records = self.items().map(|item| [item]).chain([[new_member]]);
+        self.0 = Form::Other(Table(Box::new(records.collect())));
+    }
+}
