@@ -5,6 +5,7 @@
 //! value is unknown, a [`pattern`] of keys.
 
 pub mod canal;
+pub mod double;
 pub mod filter;
 pub mod mapping;
 pub mod pattern;

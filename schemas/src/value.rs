@@ -1,8 +1,7 @@
 //! Column types: how Canal's spelling of a value becomes the text that `SELECT` gives, and what
 //! shape that text has when the value is unknown.
 
-use std::fmt::Write;
-
+use crate::double::{write_double, write_fixed};
 use crate::pattern::{ByteSet, Part};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,6 +145,12 @@ impl ColumnType {
                 let rest = Part::any_of(ByteSet::of(b"0123456789.eE-"));
                 vec![sign, Part::digits(1, 1), rest]
             }
+            // `information_schema` shows `?` in place of a character above U+FFFF.
+            Self::Enum(labels) | Self::Set(labels) if labels.iter().any(|l| l.contains('?')) => {
+                let mut bytes = labels.join(",").into_bytes();
+                bytes.extend(0x80..=0xff);
+                vec![Part::any_of(ByteSet::of(&bytes))]
+            }
             Self::Enum(labels) => {
                 let labels = labels.iter().map(|label| label.clone().into_bytes());
                 vec![Part::OneOf(labels.chain([Vec::new()]).collect())]
@@ -228,30 +233,12 @@ fn float_text(canal: &str, single: bool, scale: Option<usize>) -> Option<String>
     } else {
         canal.parse().ok()?
     };
-    if let Some(scale) = scale {
-        return Some(format!("{number:.scale$}"));
-    }
-    let number: f64 = if single {
-        format!("{number:.5e}").parse().ok()?
-    } else {
-        number
-    };
     let mut text = String::new();
-    write_double(number, &mut text);
+    match scale {
+        _ if !number.is_finite() => return None,
+        Some(scale) => write_fixed(number, scale, &mut text),
+        None if single => write_double(format!("{number:.5e}").parse().ok()?, &mut text),
+        None => write_double(number, &mut text),
+    }
     Some(text)
-}
-
-/// Appends a DOUBLE as MySQL prints it, in a column or inside JSON: with the fewest digits that
-/// name it, and an exponent once those lie over 15 places from the point.
-pub fn write_double(number: f64, out: &mut String) {
-    let magnitude = number.abs();
-    let plain = magnitude == 0.0
-        || (1e-15..1e15).contains(&magnitude)
-        || magnitude > 1.0 && number.fract() != 0.0;
-    // Writing to a string cannot fail.
-    let _ = if plain {
-        write!(out, "{number}")
-    } else {
-        write!(out, "{number:e}")
-    };
 }

@@ -8,7 +8,7 @@ use unstale_schemas::value::ColumnType;
 use super::charset::Charset;
 use super::layout::ColumnLayout;
 use super::storage::{Clock, Storage};
-use super::table_map::MappedColumn;
+use super::table_map::{Flavor, MappedColumn};
 use super::{json, number, temporal};
 use crate::cursor::{big_endian, inflate, little_endian};
 use crate::uuid::Hyphenated;
@@ -17,8 +17,8 @@ pub(super) enum Format {
     Signed,
     Unsigned,
     Bit,
-    Float,
-    Double,
+    Float(Flavor),
+    Double(Flavor),
     Decimal {
         precision: u8,
         scale: u8,
@@ -50,15 +50,20 @@ pub(super) enum Format {
 }
 
 impl Format {
-    pub fn choose(storage: Storage, column: &ColumnLayout, mapped: &MappedColumn) -> Format {
+    pub fn choose(
+        storage: Storage,
+        column: &ColumnLayout,
+        mapped: &MappedColumn,
+        flavor: Flavor,
+    ) -> Format {
         let declared = column.declared();
         let charset = Charset::named(column.charset_name());
         match storage {
             Storage::Integer { .. } if declared.unsigned => Format::Unsigned,
             Storage::Integer { .. } => Format::Signed,
             Storage::Bit { .. } => Format::Bit,
-            Storage::Float => Format::Float,
-            Storage::Double => Format::Double,
+            Storage::Float => Format::Float(flavor),
+            Storage::Double => Format::Double(flavor),
             Storage::Decimal { precision, scale } => Format::Decimal { precision, scale },
             Storage::Year => Format::Year,
             Storage::Date => Format::Date,
@@ -90,15 +95,15 @@ impl Format {
     /// `bytes` has the length that the column's storage gives it, and `out` is empty.
     pub fn render<'a>(&self, bytes: &'a [u8], out: &'a mut String) -> Option<&'a str> {
         match *self {
-            Format::Text(charset) => return charset.decode(bytes, out),
+            Format::Text(ref charset) => return charset.decode(bytes, out),
             Format::Signed => number::write_integer(number::signed(bytes), out),
             Format::Unsigned => number::write_integer(little_endian(bytes), out),
             Format::Bit => number::write_integer(big_endian(bytes), out),
-            Format::Float => {
-                number::write_java_float(f32::from_le_bytes(bytes.try_into().ok()?), out)?
+            Format::Float(flavor) => {
+                number::write_java_float(f32::from_le_bytes(bytes.try_into().ok()?), flavor, out)?
             }
-            Format::Double => {
-                number::write_java_float(f64::from_le_bytes(bytes.try_into().ok()?), out)?
+            Format::Double(flavor) => {
+                number::write_java_float(f64::from_le_bytes(bytes.try_into().ok()?), flavor, out)?
             }
             Format::Decimal { precision, scale } => {
                 number::write_decimal(bytes, precision, scale, out)?
@@ -118,7 +123,7 @@ impl Format {
             Format::Enum { .. } | Format::Set { .. } => {
                 number::write_integer(little_endian(bytes), out)
             }
-            Format::CompressedText(charset) => write_compressed(bytes, charset, out)?,
+            Format::CompressedText(ref charset) => write_compressed(bytes, charset, out)?,
             Format::Json => json::write_document(bytes, out)?,
             Format::Uuid => write!(out, "{}", Hyphenated(&padded(bytes)?)).ok()?,
             Format::Inet4 => write!(out, "{}", Ipv4Addr::from(padded::<4>(bytes)?)).ok()?,
@@ -144,7 +149,7 @@ fn doubtful_labels(column: &ColumnLayout, mapped: &MappedColumn) -> impl Iterato
 }
 
 /// MariaDB marks a value that was too short to compress with a zero byte.
-fn write_compressed(bytes: &[u8], charset: Charset, out: &mut String) -> Option<()> {
+fn write_compressed(bytes: &[u8], charset: &Charset, out: &mut String) -> Option<()> {
     let mut inflated = Vec::new();
     let plain = match bytes {
         [] => bytes,

@@ -31,6 +31,8 @@ const KEPT_INFLATED_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy)]
 enum Cell {
     Absent,
+    /// Absent, yet perhaps changed: MariaDB's MINIMAL images leave out virtual columns.
+    Recomputed,
     Null,
     Stored(u32, u32),
     JsonDiffs(u32, u32),
@@ -86,6 +88,11 @@ impl Plan {
             &mut scratch.before,
         );
         let after = Image::new(event.after_columns, event.column_count, &mut scratch.after);
+        for &column in &self.virtual_columns {
+            if let (RowKind::Update, Some(cell)) = (event.kind, after.cells.get_mut(column)) {
+                *cell = Cell::Recomputed;
+            }
+        }
         Ok(Rows {
             plan: self,
             event,

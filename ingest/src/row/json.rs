@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use unstale_schemas::value::write_double;
+use unstale_schemas::double::write_double;
 
 use super::number::{signed, write_decimal, write_integer};
 use super::temporal;
@@ -147,7 +147,8 @@ fn write_scalar(Stored { kind, data }: Stored, out: &mut String) -> Option<()> {
         6 | 8 | 10 => write_integer(little_endian(data.get(..1 << ((kind - 4) / 2))?), out),
         11 => {
             let start = out.len();
-            write_double(f64::from_le_bytes(*data.first_chunk()?), out);
+            let number = f64::from_le_bytes(*data.first_chunk()?);
+            write_double(number.is_finite().then_some(number)?, out);
             if !out[start..].contains(['.', 'e']) {
                 out.push_str(".0");
             }
@@ -218,13 +219,13 @@ fn write_opaque(code: u8, data: &[u8], out: &mut String) -> Option<()> {
     Some(())
 }
 
-/// In lines of 76 characters.
+/// In lines of 76 characters, with the line breaks escaped.
 fn write_base64(data: &[u8], out: &mut String) {
     const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
     for (index, group) in data.chunks(3).enumerate() {
         if index > 0 && index % 19 == 0 {
-            out.push('\n');
+            out.push_str("\\n");
         }
         let bits = (big_endian(group) as usize) << (8 * (3 - group.len()));
         for place in 0..4 {

@@ -20,6 +20,9 @@ pub struct ColumnLayout {
     pub mysql_type: String,
     /// `CHARACTER_SET_NAME`, which binary columns lack.
     pub charset: Option<String>,
+    /// `EXTRA` says `VIRTUAL GENERATED`.
+    #[serde(default)]
+    pub is_virtual: bool,
 }
 
 /// A `COLUMN_TYPE` taken apart.
@@ -188,6 +191,7 @@ impl TableMap {
                     name,
                     mysql_type: mapped.type_text()?,
                     charset: mapped.charset.filter(|&c| c != "binary").map(str::to_owned),
+                    is_virtual: lender.is_some_and(|lender| lender.is_virtual),
                 }),
             }
         };

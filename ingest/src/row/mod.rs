@@ -18,6 +18,8 @@ mod plan;
 mod storage;
 mod table_map;
 mod temporal;
+#[cfg(test)]
+mod tests;
 
 pub use event::{RowKind, RowsEvent};
 pub use image::{Row, Rows, Scratch, Value};

@@ -2,6 +2,7 @@
 
 use std::fmt::{Debug, UpperExp, Write};
 
+use super::table_map::Flavor;
 use crate::cursor::{big_endian, little_endian};
 
 /// A two's complement integer of one to eight bytes.
@@ -25,11 +26,15 @@ pub(super) fn write_padded(number: u64, width: usize, out: &mut String) {
 }
 
 /// As Java prints it: always with a fraction, and with an exponent outside 0.001 to 10,000,000.
-pub(super) fn write_java_float<F>(number: F, out: &mut String) -> Option<()>
+pub(super) fn write_java_float<F>(number: F, flavor: Flavor, out: &mut String) -> Option<()>
 where
     F: Copy + Debug + UpperExp + Into<f64>,
 {
     let magnitude = Some(number.into().abs()).filter(|m| m.is_finite())?;
+    if magnitude == 0.0 && flavor == Flavor::MariaDb {
+        // It stores a negative zero, and never shows one.
+        return out.write_str("0.0").ok();
+    }
     if magnitude == 0.0 || (1e-3..1e7).contains(&magnitude) {
         return write!(out, "{number:?}").ok();
     }

@@ -23,6 +23,7 @@ pub struct Plan {
     /// How many of the table map's columns the layout names.
     pub(super) named: usize,
     pub(super) json_columns: Vec<usize>,
+    pub(super) virtual_columns: Vec<usize>,
     /// Columns that may end a row's life in a MariaDB system-versioned table.
     pub(super) row_ends: Vec<usize>,
 }
@@ -53,7 +54,7 @@ impl Plan {
         }
         let slot = |&column: &usize| {
             let (declared, mapped) = (layout.columns.get(column)?, map.columns.get(column)?);
-            let format = Format::choose(storages[column], declared, mapped);
+            let format = Format::choose(storages[column], declared, mapped, map.flavor);
             Some(Slot { column, format })
         };
         let those = |test: &dyn Fn(Storage) -> bool| {
@@ -70,6 +71,9 @@ impl Plan {
             slots: wanted.iter().map(slot).collect(),
             named: layout.columns.len().min(storages.len()),
             json_columns: those(&|storage| matches!(storage, Storage::Json { .. })),
+            virtual_columns: (0..layout.columns.len())
+                .filter(|&index| layout.columns[index].is_virtual)
+                .collect(),
             row_ends: those(&|storage| storage == row_end && map.flavor == Flavor::MariaDb),
         })
     }

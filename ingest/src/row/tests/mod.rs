@@ -1,0 +1,8 @@
+//! The decoder against the binlog files of real servers, with SELECT as the oracle.
+
+mod charsets;
+mod fuzz;
+mod images;
+mod recorder;
+mod samples;
+mod types;
