@@ -3,15 +3,20 @@
 //! Every type is built from packs, runs of elements in one allocation. A small collection is one
 //! pack; a large one arranges many in a hash table, a tree or a deque.
 
+pub mod bitmap;
+pub mod bloom;
 mod chunks;
 mod dict;
 mod fields;
+pub mod geo;
 mod hash;
+pub mod hyperloglog;
 mod int_set;
 mod item;
 mod leaf;
 mod limits;
 mod list;
+mod murmur;
 mod pack;
 mod rank_tree;
 mod set;
@@ -21,6 +26,7 @@ mod stream;
 mod tests;
 mod walk;
 
+pub use bloom::Bloom;
 pub use hash::Hash;
 pub use item::Element;
 pub use leaf::Cut;
@@ -41,6 +47,7 @@ pub enum Collection {
     Set(Set),
     SortedSet(SortedSet),
     Stream(Stream),
+    Bloom(Bloom),
 }
 
 impl Collection {
@@ -52,6 +59,7 @@ impl Collection {
             Collection::Set(_) => "set",
             Collection::SortedSet(_) => "zset",
             Collection::Stream(_) => "stream",
+            Collection::Bloom(_) => Bloom::TYPE_NAME,
         }
     }
 
@@ -63,6 +71,7 @@ impl Collection {
             Collection::Set(set) => set.encoding(),
             Collection::SortedSet(set) => set.encoding(),
             Collection::Stream(_) => "stream",
+            Collection::Bloom(_) => "raw",
         }
     }
 
@@ -74,12 +83,13 @@ impl Collection {
             Collection::Set(set) => set.len(),
             Collection::SortedSet(set) => set.len(),
             Collection::Stream(stream) => stream.len(),
+            Collection::Bloom(filter) => filter.items() as usize,
         }
     }
 
-    /// Whether nothing is left, so that the key must go. A stream outlives its entries.
+    /// Whether nothing is left, so that the key must go. Streams and filters may be empty.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0 && !matches!(self, Collection::Stream(_))
+        self.len() == 0 && !matches!(self, Collection::Stream(_) | Collection::Bloom(_))
     }
 
     /// The earliest deadline of any hash field.
@@ -108,6 +118,7 @@ impl Collection {
             Collection::Set(set) => set.heap_bytes(),
             Collection::SortedSet(set) => set.heap_bytes(),
             Collection::Stream(stream) => stream.heap_bytes(),
+            Collection::Bloom(filter) => filter.heap_bytes(),
         }
     }
 }
