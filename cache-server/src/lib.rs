@@ -3,6 +3,7 @@
 pub mod config;
 pub mod glob;
 pub mod number;
+pub mod rdb;
 pub mod value;
 pub mod words;
 

@@ -1,0 +1,23 @@
+//! Values in RDB, the serial form of Redis's snapshots and of DUMP.
+//!
+//! Reading covers what Redis 6.2 to 8.8 and Valkey 7.2 to 9.1 write, and checks everything, since
+//! any client can send a payload. Writing uses the plain types of version 10, which Redis 7.0 and
+//! all later servers read. Only a hash with field deadlines needs more: version 12.
+
+pub mod bloom;
+mod error;
+mod format;
+mod lzf;
+mod packed;
+mod payload;
+mod read;
+mod stream;
+mod wire;
+mod write;
+
+pub use error::{Error, Result};
+pub use format::{Dialect, VERSION};
+pub use payload::{dump_collection, dump_string, restore, seal, unseal};
+pub use read::{Loaded, read_value};
+pub use wire::{Reader, Writer};
+pub use write::{type_of, write_collection};
