@@ -51,6 +51,32 @@ impl<const WIDTH: usize> Default for Dict<WIDTH> {
 }
 
 impl<const WIDTH: usize> Dict<WIDTH> {
+    /// Builds a table of records whose keys all differ, sizing each bucket once.
+    pub fn from_distinct<'a>(records: impl Iterator<Item = [Item<'a>; WIDTH]> + Clone) -> Self {
+        let size = |record: [Item; WIDTH]| record.into_iter().map(Item::encoded_len).sum::<usize>();
+        let mut dict = Dict::default();
+        let mut hashes_and_sizes = Vec::new();
+        for record in records.clone() {
+            hashes_and_sizes.push((hash(&dict.hasher, record[0]), size(record)));
+            dict.bytes += size(record);
+        }
+        dict.len = hashes_and_sizes.len();
+        let for_bytes = dict.len.min(dict.bytes / MAX_BYTES);
+        let mut sizes = vec![0; 1 + for_bytes.max(dict.len / MAX_RECORDS)];
+        dict.buckets.resize(sizes.len(), Pack::default());
+        for &(hash, size) in &hashes_and_sizes {
+            sizes[dict.bucket_of(hash)] += size;
+        }
+        for (pack, size) in dict.buckets.iter_mut().zip(sizes) {
+            pack.reserve(size);
+        }
+        for (record, (hash, _)) in records.zip(hashes_and_sizes) {
+            let bucket = dict.bucket_of(hash);
+            dict.buckets[bucket].push(&record);
+        }
+        dict
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -224,16 +250,4 @@ fn hash(state: &RandomState, key: Item<'_>) -> u64 {
         Item::Int(number) => hasher.write_i64(number),
     }
     hasher.finish()
-}
-
-impl<'a, const WIDTH: usize> FromIterator<[Item<'a>; WIDTH]> for Dict<WIDTH> {
-    fn from_iter<I: IntoIterator<Item = [Item<'a>; WIDTH]>>(records: I) -> Self {
-        let mut dict = Dict::default();
-        for record in records {
-            if let Err(vacancy) = dict.find(record[0]) {
-                dict.insert(vacancy, record);
-            }
-        }
-        dict
-    }
 }

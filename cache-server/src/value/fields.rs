@@ -59,6 +59,20 @@ impl Fields {
         Some(self.value(value))
     }
 
+    /// Lets a new hash take its first fields and values without growing by steps.
+    pub fn expect(&mut self, pairs: &[&[u8]], limit: PackLimit) {
+        match self {
+            Fields::Packed(pack) if pack.is_empty() && pairs.len() / 2 <= limit.entries => {
+                let items = pairs
+                    .iter()
+                    .filter(|text| text.len() <= limit.element_bytes);
+                pack.reserve(items.map(|text| Item::from_text(text).encoded_len()).sum());
+            }
+            Fields::Packed(pack) if pack.is_empty() => *self = Fields::Table(Box::default()),
+            _ => {}
+        }
+    }
+
     /// Returns whether the field is new.
     pub fn insert(&mut self, field: &[u8], value: &[u8], limit: PackLimit) -> bool {
         let key = Item::from_text(field);

@@ -68,6 +68,17 @@ impl Hash {
         self.insert_keeping_deadline(field, value, limits)
     }
 
+    /// Sets fields and values given in turn, and counts the new fields.
+    pub fn insert_pairs(&mut self, pairs: &[&[u8]], limits: &Limits) -> usize {
+        if let Form::Lasting(fields) = &mut self.0 {
+            fields.expect(pairs, limits.hash);
+        }
+        let pairs = pairs.chunks_exact(2);
+        pairs
+            .filter(|pair| self.insert(pair[0], pair[1], limits))
+            .count()
+    }
+
     /// Returns whether the field is new.
     pub fn insert_keeping_deadline(&mut self, field: &[u8], value: &[u8], limits: &Limits) -> bool {
         self.fields_mut().insert(field, value, limits.hash)

@@ -9,6 +9,12 @@ pub(super) struct IntSet {
 }
 
 impl IntSet {
+    pub fn from_distinct(mut numbers: Vec<i64>) -> Self {
+        numbers.sort_unstable();
+        let width = numbers.iter().map(|&number| int_width(number)).max();
+        IntSet::with_width(numbers.into_iter(), width.unwrap_or(1))
+    }
+
     pub fn len(&self) -> usize {
         self.bytes.len().saturating_sub(1) / self.width()
     }
@@ -22,7 +28,7 @@ impl IntSet {
         read_int(&self.bytes[1 + index * self.width()..], self.width())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = i64> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = i64> + Clone {
         (0..self.len()).map(|index| self.get(index))
     }
 
@@ -45,7 +51,7 @@ impl IntSet {
     /// Inserts `number` at the index that `search` gave.
     pub fn insert(&mut self, index: usize, number: i64) {
         if self.bytes.is_empty() || int_width(number) > self.width() {
-            self.widen(int_width(number));
+            *self = IntSet::with_width(self.iter(), int_width(number));
         }
         let (head, tail) = self.bytes.split_at(1 + index * self.width());
         let encoded = &number.to_le_bytes()[..self.width()];
@@ -62,11 +68,13 @@ impl IntSet {
         self.bytes.first().map_or(1, |&width| usize::from(width))
     }
 
-    fn widen(&mut self, width: usize) {
-        let mut bytes = vec![width as u8; 1 + self.len() * width];
-        for (slot, number) in bytes[1..].chunks_mut(width).zip(self.iter()) {
+    fn with_width(numbers: impl ExactSizeIterator<Item = i64>, width: usize) -> Self {
+        let mut bytes = vec![width as u8; 1 + numbers.len() * width];
+        for (slot, number) in bytes[1..].chunks_mut(width).zip(numbers) {
             write_int(number, slot);
         }
-        self.bytes = bytes.into();
+        IntSet {
+            bytes: bytes.into(),
+        }
     }
 }

@@ -12,6 +12,7 @@
 //! An item has one encoding only, so items are equal exactly when their bytes are.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
 use crate::number::parse_i64;
@@ -188,6 +189,22 @@ impl AsRef<[u8]> for Element<'_> {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         self
+    }
+}
+
+impl PartialEq for Element<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Element<'_> {}
+
+impl Hash for Element<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self);
     }
 }
 

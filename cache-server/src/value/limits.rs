@@ -1,6 +1,7 @@
 //! The sizes at which collections leave their small forms.
 
 use super::pack::Pack;
+use crate::config::Config;
 
 /// Whatever the settings say, a pack that is searched and moved whole stops growing here.
 pub(super) const LARGEST_PACK_BYTES: usize = 1 << 20;
@@ -29,6 +30,40 @@ impl PackLimit {
         entries <= self.entries
             && element_bytes <= self.element_bytes
             && pack.end() + element_bytes <= LARGEST_PACK_BYTES
+    }
+
+    /// Whether elements of these sizes may all go in one pack.
+    pub(super) fn allows_all(self, sizes: impl ExactSizeIterator<Item = usize> + Clone) -> bool {
+        sizes.len() <= self.entries
+            && sizes.clone().all(|size| size <= self.element_bytes)
+            && sizes.sum::<usize>() <= LARGEST_PACK_BYTES
+    }
+}
+
+impl From<&Config> for Limits {
+    #[inline]
+    fn from(config: &Config) -> Self {
+        let limit = |entries, element_bytes| PackLimit {
+            entries,
+            element_bytes,
+        };
+        Limits {
+            hash: limit(
+                config.hash_max_listpack_entries,
+                config.hash_max_listpack_value,
+            ),
+            set: limit(
+                config.set_max_listpack_entries,
+                config.set_max_listpack_value,
+            ),
+            sorted_set: limit(
+                config.zset_max_listpack_entries,
+                config.zset_max_listpack_value,
+            ),
+            int_set_entries: config.set_max_intset_entries,
+            stream_block_entries: config.stream_node_max_entries,
+            stream_block_bytes: config.stream_node_max_bytes,
+        }
     }
 }
 

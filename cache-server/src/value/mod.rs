@@ -35,8 +35,8 @@ pub use list::{End, List};
 pub use set::Set;
 pub use sorted_set::SortedSet;
 pub use stream::{
-    Consumer, Entry as StreamEntry, Group, Groups, History, Log, Pending, Stream, StreamId, Trim,
-    TrimTo,
+    Consumer, Entry as StreamEntry, Group, Groups, History, Log, Pending, Producers, Retention,
+    Stream, StreamId, Trim, TrimTo,
 };
 pub use walk::Direction;
 

@@ -15,6 +15,13 @@ pub(super) struct Pack {
 }
 
 impl Pack {
+    pub fn from_items<'a>(items: impl Iterator<Item = Item<'a>> + Clone) -> Self {
+        let mut pack = Pack::default();
+        pack.reserve(items.clone().map(Item::encoded_len).sum());
+        items.for_each(|item| pack.push(&[item]));
+        pack
+    }
+
     /// The number of items.
     #[inline]
     pub fn len(&self) -> usize {

@@ -21,11 +21,31 @@ pub(super) enum Node {
 #[derive(Clone, Debug)]
 pub(super) struct Child {
     /// No record in this child is before its floor, and every one in the child before it is. The
-    /// first child of a branch has the floor of the branch, which searches do not consult.
+    /// first child of a branch has the floor of the branch, which searches do not consult, and
+    /// which along the tree's left edge may be out of date.
     floor_score: f64,
     floor_member: Box<[u8]>,
     records: usize,
     node: Node,
+}
+
+impl Child {
+    /// Wraps a node that is not empty.
+    fn new(node: Node) -> Self {
+        let (floor_score, floor_member) = match &node {
+            Node::Leaf(pack) => {
+                let [member, score] = pack.record(0);
+                (leaf::score_of(score), Box::from(&*member.text()))
+            }
+            Node::Branch(children) => (children[0].floor_score, children[0].floor_member.clone()),
+        };
+        Child {
+            floor_score,
+            floor_member,
+            records: node.records(),
+            node,
+        }
+    }
 }
 
 impl Default for Node {
@@ -52,6 +72,37 @@ impl Sequence for Node {
 
 /// The methods that are not private are for the root.
 impl Node {
+    /// Builds a tree of (member, score) records, at least one, that are in order.
+    pub fn from_ordered(mut records: &[[Item<'_>; 2]]) -> Self {
+        let mut level = Vec::new();
+        while !records.is_empty() {
+            let mut bytes = 0;
+            let fitting = records
+                .iter()
+                .take(LEAF_RECORDS)
+                .take_while(|[member, score]| {
+                    bytes += member.encoded_len() + score.encoded_len();
+                    bytes <= LEAF_BYTES
+                });
+            let leaf;
+            (leaf, records) = records.split_at(fitting.count().max(1));
+            let pack = Pack::from_items(leaf.as_flattened().iter().copied());
+            level.push(Child::new(Node::Leaf(pack)));
+        }
+        while level.len() > BRANCH_CHILDREN {
+            let branches = level.len().div_ceil(BRANCH_CHILDREN);
+            let mut lower = level.into_iter();
+            let branches = (0..branches).rev().map(|later_branches| {
+                let size = lower.len() / (later_branches + 1);
+                Child::new(Node::Branch(lower.by_ref().take(size).collect()))
+            });
+            level = branches.collect();
+        }
+        let mut root = Node::Branch(level);
+        root.drop_needless_levels();
+        root
+    }
+
     /// The number of records before `cut`.
     pub fn rank(&self, cut: Cut<'_>) -> usize {
         let (mut node, mut rank) = (self, 0);
@@ -73,12 +124,7 @@ impl Node {
     pub fn insert(&mut self, score: f64, member: &[u8]) {
         self.insert_below(score, member);
         if self.is_overfull() {
-            let mut children = vec![Child {
-                floor_score: f64::NEG_INFINITY,
-                floor_member: Box::default(),
-                records: self.records(),
-                node: std::mem::take(self),
-            }];
+            let mut children = vec![Child::new(std::mem::take(self))];
             split(&mut children, 0);
             *self = Node::Branch(children);
         }
@@ -204,28 +250,15 @@ fn split(children: &mut Vec<Child>, index: usize) {
     if !children[index].node.is_overfull() {
         return;
     }
-    let (floor_score, floor_member, node) = match &mut children[index].node {
-        Node::Leaf(pack) => {
-            let upper = pack.split_off(pack.len() / 4 * 2);
-            let [member, score] = upper.record(0);
-            let member = Box::from(&*member.text());
-            (leaf::score_of(score), member, Node::Leaf(upper))
-        }
+    let upper = Child::new(match &mut children[index].node {
+        Node::Leaf(pack) => Node::Leaf(pack.split_off(pack.len() / 4 * 2)),
         Node::Branch(lower) => {
             let upper = lower.split_off(lower.len() / 2);
             lower.shrink_to_fit();
-            let member = upper[0].floor_member.clone();
-            (upper[0].floor_score, member, Node::Branch(upper))
+            Node::Branch(upper)
         }
-    };
-    let records = node.records();
-    children[index].records -= records;
-    let upper = Child {
-        floor_score,
-        floor_member,
-        records,
-        node,
-    };
+    });
+    children[index].records -= upper.records;
     children.insert(index + 1, upper);
     split(children, index + 1);
     split(children, index);

@@ -34,6 +34,28 @@ impl Default for Set {
 }
 
 impl Set {
+    /// Builds a set of members that all differ.
+    pub fn from_distinct(members: &[Element<'_>], limits: &Limits) -> Self {
+        let items = members.iter().map(|member| Item::from_text(member));
+        let as_number = |item| match item {
+            Item::Int(number) => Some(number),
+            Item::Bytes(_) => None,
+        };
+        if members.len() <= limits.int_set_entries
+            && let Some(numbers) = items.clone().map(as_number).collect()
+        {
+            return Set(Form::Other(Ints(IntSet::from_distinct(numbers))));
+        }
+        if !limits
+            .set
+            .allows_all(members.iter().map(|member| member.len()))
+        {
+            let dict = Dict::from_distinct(items.map(|item| [item]));
+            return Set(Form::Other(Table(Box::new(dict))));
+        }
+        Set(Form::Packed(Pack::from_items(items)))
+    }
+
     pub fn len(&self) -> usize {
         match &self.0 {
             Form::Other(Ints(ints)) => ints.len(),
@@ -163,7 +185,7 @@ impl Set {
         0
     }
 
-    fn items(&self) -> impl Iterator<Item = Item<'_>> {
+    fn items(&self) -> impl Iterator<Item = Item<'_>> + Clone {
         let (ints, packs) = match &self.0 {
             Form::Other(Ints(ints)) => (Some(ints), &[][..]),
             Form::Packed(pack) => (None, slice::from_ref(pack)),
@@ -174,8 +196,7 @@ impl Set {
     }
 
     fn leave_ints(&mut self, member: &[u8], limit: PackLimit) {
-        let mut pack = Pack::default();
-        self.items().for_each(|item| pack.push(&[item]));
+        let mut pack = Pack::from_items(self.items());
         if limit.allows(pack.len() + 1, member.len(), &pack) {
             pack.push(&[Item::Bytes(member)]);
             self.0 = Form::Packed(pack);
@@ -186,6 +207,6 @@ impl Set {
 
     fn move_to_table(&mut self, new_member: Item<'_>) {
         let records = self.items().map(|item| [item]).chain([[new_member]]);
-        self.0 = Form::Other(Table(Box::new(records.collect())));
+        self.0 = Form::Other(Table(Box::new(Dict::from_distinct(records))));
     }
 }

@@ -43,6 +43,26 @@ impl Sequence for SortedSet {
 }
 
 impl SortedSet {
+    /// Builds a set of members that all differ and are in order.
+    pub fn from_ordered(members: &[(Element<'_>, f64)], limits: &Limits) -> Self {
+        let sizes = members.iter().map(|(member, _)| member.len());
+        let is_small = limits.sorted_set.allows_all(sizes);
+        let store =
+            |&(_, score): &(_, f64)| StoredScore::new(if is_small { score + 0.0 } else { score });
+        let scores: Vec<_> = members.iter().map(store).collect();
+        let records = members.iter().zip(&scores);
+        let records = records.map(|((member, _), score)| [Item::from_text(member), score.item()]);
+        let records: Vec<_> = records.collect();
+        SortedSet(if is_small {
+            Form::Packed(Pack::from_items(records.as_flattened().iter().copied()))
+        } else {
+            Form::Indexed(Box::new(Indexed {
+                scores: Dict::from_distinct(records.iter().copied()),
+                order: Node::from_ordered(&records),
+            }))
+        })
+    }
+
     pub fn len(&self) -> usize {
         match &self.0 {
             Form::Packed(pack) => pack.len() / 2,

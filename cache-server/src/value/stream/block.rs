@@ -17,7 +17,6 @@ const HEADER_ITEMS: usize = 3;
 pub(super) struct Block {
     pack: Pack,
     base_ms: u64,
-    /// The ID last appended, even if that entry is gone.
     pub last_id: StreamId,
     shared_names: u32,
     entries_at: u32,
@@ -99,6 +98,9 @@ impl Block {
         };
         self.pack.remove(entry.at, HEADER_ITEMS + entry.items());
         self.len -= 1;
+        if id == self.last_id {
+            self.last_id = self.entries().last().map_or(id, |entry| entry.id);
+        }
         true
     }
 

@@ -29,6 +29,13 @@ impl Pending {
     pub fn owner(&self) -> Option<&[u8]> {
         self.owner.as_deref()
     }
+
+    /// Whether it has waited `min_idle_ms`. An entry that was handed back need not wait.
+    pub fn is_idle(&self, min_idle_ms: i64, now_ms: i64) -> bool {
+        min_idle_ms <= 0
+            || self.owner.is_none()
+            || now_ms.saturating_sub(self.delivered_ms) >= min_idle_ms
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -55,7 +55,11 @@ impl Log {
     }
 
     pub fn last(&self) -> Option<Entry<'_>> {
-        self.blocks.back()?.entries().last()
+        self.get(self.last_id()?)
+    }
+
+    pub fn last_id(&self) -> Option<StreamId> {
+        Some(self.blocks.back()?.last_id)
     }
 
     pub fn get(&self, id: StreamId) -> Option<Entry<'_>> {
@@ -116,7 +120,7 @@ impl Log {
     }
 
     /// Returns whether there was such an entry.
-    pub(super) fn remove(&mut self, id: StreamId) -> bool {
+    pub fn remove(&mut self, id: StreamId) -> bool {
         let index = self.block_for(id);
         index < self.blocks.len() && self.edit(index, |block| block.remove(id))
     }

@@ -4,6 +4,7 @@ mod block;
 mod group;
 mod id;
 mod log;
+mod producers;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ pub use block::Entry;
 pub use group::{Consumer, Group, Pending};
 pub use id::StreamId;
 pub use log::{Log, Trim, TrimTo};
+pub use producers::{Producers, Retention};
 
 use super::limits::Limits;
 
@@ -22,6 +24,7 @@ pub struct Stream(Box<Parts>);
 struct Parts {
     history: History,
     groups: Groups,
+    producers: Option<Box<Producers>>,
 }
 
 /// In order of name.
@@ -59,6 +62,10 @@ impl Stream {
 
     pub fn groups(&self) -> &Groups {
         &self.0.groups
+    }
+
+    pub fn producers_mut(&mut self) -> &mut Producers {
+        self.0.producers.get_or_insert_default()
     }
 
     pub fn parts_mut(&mut self) -> (&mut History, &mut Groups) {

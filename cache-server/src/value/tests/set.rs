@@ -31,6 +31,9 @@ fn a_set_behaves_as_a_set_in_every_form() {
                     assert_ne!(set.pop_random(|member| model.remove(member)), Some(false));
                 }
                 assert_eq!(set.len(), model.len());
+                if step % 500 == 50 {
+                    set = Set::from_distinct(&set.iter().collect::<Vec<_>>(), &Limits::default());
+                }
                 if step % 200 == 0 {
                     let mut listed: Vec<_> = set.iter().map(|member| member.to_vec()).collect();
                     listed.sort();

@@ -36,6 +36,12 @@ fn a_sorted_set_behaves_as_a_sorted_vector() {
                     rank.map(|rank| model.remove(rank));
                 }
                 assert_eq!(set.len(), model.len());
+                if step % 1700 == 50 {
+                    set = SortedSet::from_ordered(
+                        &set.iter().collect::<Vec<_>>(),
+                        &Limits::default(),
+                    );
+                }
                 if step % 20 == 0 {
                     compare(rng, &set, &model, spread);
                 }
