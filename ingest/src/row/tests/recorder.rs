@@ -57,7 +57,12 @@ pub fn on_each(versions: &[MySqlVersion], test: impl Fn(&mut Recorder) + Sync) {
     static SERVERS: [OnceLock<Mutex<MySql>>; 4] = [const { OnceLock::new() }; 4];
 
     let run = |version: MySqlVersion| {
-        let start = || Mutex::new(MySql::start(version, &["--sync-binlog=0"]));
+        let start = || {
+            Mutex::new(MySql::start(
+                version,
+                &["--sync-binlog=0", "--max-allowed-packet=1G"],
+            ))
+        };
         let mysql = SERVERS[version as usize].get_or_init(start).lock();
         test(&mut Recorder::new(
             &mysql.unwrap_or_else(PoisonError::into_inner),
