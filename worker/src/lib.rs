@@ -1,1 +1,26 @@
 //! Turns row changes into cache deletions.
+//!
+//! A [`lane`] of the log is read, and [`interpret`] makes [`work`] of its messages. [`delivery`]
+//! deletes the exact keys and [`sweep`] the patterns, each three times over to catch late fills.
+//! Whatever a [`cache`] missed, by an outage or by going back in time, becomes a debt in the
+//! lane's [`ledger`], and the lane's [`keeper`] pays it by reading the log again.
+
+mod cache;
+mod delivery;
+mod interpret;
+mod keeper;
+mod keys;
+mod lane;
+mod ledger;
+mod metrics;
+mod repeat;
+mod report;
+mod shortfall;
+mod sweep;
+mod tasks;
+mod work;
+mod worker;
+
+pub use cache::{CacheError, CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, probe};
+pub use tasks::Error;
+pub use worker::{Worker, WorkerOptions};

@@ -1,0 +1,188 @@
+//! Deletes keys on the nodes that own them, and says what was left undone.
+
+use std::collections::HashMap;
+
+use futures_util::future::join_all;
+use redis::{Cmd, Pipeline, RedisError, Value};
+
+use super::discover::sibling;
+use super::error::Failure;
+use super::layout::Member;
+use super::places::Places;
+use super::target::Cache;
+use crate::keys::KeyList;
+
+/// Keeps each command short, so that the server's other clients are served between them.
+const KEYS_PER_COMMAND: usize = 256;
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub key: Vec<u8>,
+    pub cause: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// How many of the keys were cached.
+    pub deleted: u64,
+    /// Places that could not be reached.
+    pub missed: Option<Places>,
+    pub refused: Vec<Refusal>,
+}
+
+impl Outcome {
+    pub fn miss(&mut self, places: &Places) {
+        self.missed.get_or_insert_default().add(places);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.deleted += other.deleted;
+        other.missed.inspect(|places| self.miss(places));
+        self.refused.extend(other.refused);
+    }
+
+    fn refuse(&mut self, keys: &[&[u8]], cause: &str) {
+        let refusals = keys.iter().map(|key| Refusal {
+            key: key.to_vec(),
+            cause: cause.to_owned(),
+        });
+        self.refused.extend(refusals);
+    }
+}
+
+impl Cache {
+    /// Every node gets its keys at once, so a silent one delays no other.
+    pub async fn delete(&self, db: u32, keys: &KeyList) -> Outcome {
+        let layout = self.layout();
+        let mut shares = vec![Vec::new(); layout.members.len() + 1];
+        for key in keys.iter() {
+            shares[layout.owner(|| self.place_of(key))].push(key);
+        }
+        let mut outcome = Outcome::default();
+        if shares.pop().is_some_and(|orphaned| !orphaned.is_empty()) {
+            outcome.miss(&layout.orphans);
+        }
+        let shares = layout
+            .members
+            .iter()
+            .zip(&shares)
+            .filter(|(_, keys)| !keys.is_empty());
+        for part in join_all(shares.map(|(member, keys)| self.delete_on(member, db, keys))).await {
+            outcome.merge(part);
+        }
+        outcome
+    }
+
+    pub async fn delete_on(&self, member: &Member, db: u32, keys: &[&[u8]]) -> Outcome {
+        let mut outcome = Outcome::default();
+        // A Cluster takes several keys in a command only when they share a slot.
+        let size = if member.node.facts.is_cluster {
+            1
+        } else {
+            KEYS_PER_COMMAND
+        };
+        let doubtful = self.unlink(member, db, keys, size, &mut outcome).await;
+        if !doubtful.is_empty() {
+            self.unlink(member, db, &doubtful, 1, &mut outcome).await;
+        }
+        outcome
+    }
+
+    /// Returns the keys of refused commands that had several, any one of which may be the cause.
+    async fn unlink<'k>(
+        &self,
+        member: &Member,
+        db: u32,
+        keys: &[&'k [u8]],
+        size: usize,
+        outcome: &mut Outcome,
+    ) -> Vec<&'k [u8]> {
+        let mut pipeline = Pipeline::with_capacity(keys.len().div_ceil(size));
+        for chunk in keys.chunks(size) {
+            pipeline.add_command(unlink_command(chunk));
+        }
+        let replies = member
+            .node
+            .send(db, &pipeline)
+            .await
+            .unwrap_or_else(|failure| {
+                match failure {
+                    Failure::Outage(_) => outcome.miss(&member.places),
+                    Failure::Refused(cause) => outcome.refuse(keys, &cause),
+                }
+                Vec::new()
+            });
+        let mut doubtful = Vec::new();
+        let mut redirected = HashMap::<String, Vec<&[u8]>>::new();
+        for (chunk, reply) in keys.chunks(size).zip(replies) {
+            let error: RedisError = match reply.extract_error() {
+                Ok(reply) => {
+                    outcome.deleted += count(&reply);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            if let Some((address, _)) = error.redirect_node() {
+                redirected
+                    .entry(address.to_owned())
+                    .or_default()
+                    .extend(chunk);
+                continue;
+            }
+            match member.node.judge(&error) {
+                Failure::Outage(_) => outcome.miss(&member.places),
+                Failure::Refused(_) if chunk.len() > 1 => doubtful.extend(chunk),
+                Failure::Refused(cause) => outcome.refuse(chunk, &cause),
+            }
+        }
+        for (address, keys) in redirected {
+            self.follow(member, &address, &keys, outcome).await;
+        }
+        doubtful
+    }
+
+    /// Follows MOVED or ASK once. A key that is turned away again counts as missed.
+    async fn follow(&self, from: &Member, address: &str, keys: &[&[u8]], outcome: &mut Outcome) {
+        let dialer = &self.contacts.dialer;
+        dialer.alarm.notify_one();
+        let mut pipeline = Pipeline::with_capacity(2 * keys.len());
+        for key in keys {
+            pipeline.cmd("ASKING").add_command(unlink_command(&[key]));
+        }
+        let exchange = async {
+            let (host, port) = address.rsplit_once(':')?;
+            let address = sibling(&from.node, host, port.parse().ok()?, dialer);
+            self.contacts
+                .reach(&address)
+                .await
+                .ok()?
+                .send(0, &pipeline)
+                .await
+                .ok()
+        };
+        let replies = exchange.await.unwrap_or_default();
+        for (index, key) in keys.iter().enumerate() {
+            match replies.get(2 * index + 1) {
+                Some(reply @ Value::Int(_)) => outcome.deleted += count(reply),
+                _ => outcome
+                    .missed
+                    .get_or_insert_default()
+                    .insert(self.place_of(key)),
+            }
+        }
+    }
+}
+
+fn unlink_command(keys: &[&[u8]]) -> Cmd {
+    let bytes: usize = keys.iter().map(|key| key.len()).sum();
+    let mut command = Cmd::with_capacity(keys.len() + 1, bytes + "UNLINK".len());
+    command.arg("UNLINK").arg(keys);
+    command
+}
+
+fn count(reply: &Value) -> u64 {
+    match reply {
+        Value::Int(count) => count.unsigned_abs(),
+        _ => 0,
+    }
+}

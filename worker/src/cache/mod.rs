@@ -1,0 +1,22 @@
+//! The caches that keys are deleted from: one node, a Sentinel group, a Cluster or a hash ring.
+//!
+//! Every key has a *place*: its Cluster slot, or its shard on a ring. A [`Cache`] keeps a
+//! [`Layout`] of which connected node owns which places, and reports in places what it could not
+//! reach, so that nothing above it depends on the topology.
+
+mod delete;
+mod discover;
+mod error;
+mod layout;
+mod node;
+mod options;
+mod places;
+mod ring;
+mod target;
+
+pub use delete::{Outcome, Refusal};
+pub use error::{CacheError, Failure};
+pub use layout::{Layout, Member, OWN_KEY_PREFIX};
+pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
+pub use places::Places;
+pub use target::{Cache, probe};

@@ -1,0 +1,292 @@
+//! One stretch of contact with one server.
+//!
+//! A [`Node`] never reconnects. Once it fails it stays failed and a new one takes its place, so
+//! whatever is known of a `Node` is known of one unbroken history of the server's data.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo,
+    FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline, RedisError, RedisResult,
+    TlsCertificates, Value,
+};
+use tokio::sync::{Mutex, Notify};
+use tokio_util::sync::CancellationToken;
+
+use super::error::Failure;
+use super::options::CacheTls;
+
+/// A server that is silent for this long is down.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The account and transport settings that a cache's nodes share.
+#[derive(Clone)]
+pub struct Dialer {
+    info: ConnectionInfo,
+    tls: CacheTls,
+    /// Told when a node fails or a slot has moved.
+    pub alarm: Arc<Notify>,
+}
+
+impl Dialer {
+    pub fn new(url: &str, password: Option<&str>, tls: &CacheTls) -> Result<Self, Failure> {
+        let unreadable = "its URL cannot be read; write it as redis://user@host:6379/0, \
+                          with special characters percent-encoded";
+        let info = url
+            .into_connection_info()
+            .map_err(|_| Failure::Refused(unreadable.into()))?;
+        let mut settings = info.redis_settings().clone().set_skip_set_lib_name();
+        if let Some(password) = password {
+            settings = settings.set_password(password);
+        }
+        let is_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
+        if !is_tls && (tls.ca.is_some() || tls.identity.is_some()) {
+            return Err(Failure::Refused(
+                "it has TLS settings, so its URL must start with rediss://".into(),
+            ));
+        }
+        let tcp = TcpSettings::default().set_nodelay(true);
+        Ok(Self {
+            info: info.set_redis_settings(settings).set_tcp_settings(tcp),
+            tls: tls.clone(),
+            alarm: Arc::default(),
+        })
+    }
+
+    pub fn address(&self) -> &ConnectionAddr {
+        self.info.addr()
+    }
+
+    pub fn db(&self) -> u32 {
+        self.info.redis_settings().db() as u32
+    }
+
+    /// Another server, reached the same way as the URL's.
+    pub fn address_of(&self, host: &str, port: u16) -> ConnectionAddr {
+        let host = host.to_owned();
+        match *self.address() {
+            ConnectionAddr::TcpTls { insecure, .. } => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure,
+                tls_params: None,
+            },
+            _ => ConnectionAddr::Tcp(host, port),
+        }
+    }
+
+    async fn open(&self, address: &ConnectionAddr, db: u32) -> RedisResult<MultiplexedConnection> {
+        let settings = self.info.redis_settings().clone().set_db(0);
+        let info = self
+            .info
+            .clone()
+            .set_addr(address.clone())
+            .set_redis_settings(settings);
+        let client = if matches!(address, ConnectionAddr::TcpTls { .. }) {
+            let identity = self.tls.identity.clone();
+            let certificates = TlsCertificates {
+                client_tls: identity.map(|(client_cert, client_key)| ClientTlsConfig {
+                    client_cert,
+                    client_key,
+                }),
+                root_cert: self.tls.ca.clone(),
+            };
+            Client::build_with_tls(info, certificates)?
+        } else {
+            Client::open(info)?
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT));
+        let mut connection = client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        if db != 0 {
+            redis::cmd("SELECT")
+                .arg(db)
+                .exec_async(&mut connection)
+                .await?;
+        }
+        Ok(connection)
+    }
+}
+
+/// What INFO says of a server.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// Changes whenever the server's data may have gone back in time: on a restart, and when it
+    /// has followed another server.
+    pub identity: String,
+    pub is_cluster: bool,
+    pub is_replica: bool,
+    pub version: String,
+}
+
+impl Facts {
+    async fn ask(connection: &mut MultiplexedConnection) -> RedisResult<Self> {
+        let info: InfoDict = redis::cmd("INFO").query_async(connection).await?;
+        let field = |name| info.get::<String>(name).unwrap_or_default();
+        Ok(Self {
+            identity: format!("{}{}", field("run_id"), field("master_replid")),
+            is_cluster: field("cluster_enabled") == "1",
+            is_replica: field("role") == "slave",
+            version: field("redis_version"),
+        })
+    }
+}
+
+pub struct Node {
+    pub address: ConnectionAddr,
+    pub facts: Facts,
+    /// Stands in for a server that does not tell its identity.
+    fallback_identity: String,
+    dialer: Dialer,
+    home: MultiplexedConnection,
+    /// A connection for each other database, as a SELECT that failed inside a pipeline would send
+    /// the deletions behind it to the wrong one.
+    others: Mutex<HashMap<u32, MultiplexedConnection>>,
+    failure: OnceLock<Failure>,
+    failed: CancellationToken,
+}
+
+impl Node {
+    pub async fn connect(dialer: &Dialer, address: &ConnectionAddr) -> Result<Self, Failure> {
+        let explain = |error| Failure::of(address, &error);
+        let mut home = dialer.open(address, dialer.db()).await.map_err(explain)?;
+        Ok(Self {
+            address: address.clone(),
+            facts: Facts::ask(&mut home).await.map_err(explain)?,
+            fallback_identity: format!("{:x}", fastrand::u128(..)),
+            dialer: dialer.clone(),
+            home,
+            others: Mutex::default(),
+            failure: OnceLock::new(),
+            failed: CancellationToken::new(),
+        })
+    }
+
+    pub fn identity(&self) -> &str {
+        match self.facts.identity.as_str() {
+            "" => &self.fallback_identity,
+            identity => identity,
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.get()
+    }
+
+    /// Fails the node unless it answers, and as the server that it was.
+    pub async fn check(&self) {
+        match Facts::ask(&mut self.home.clone()).await {
+            Ok(facts) if facts == self.facts => {}
+            Ok(_) => drop(self.changed()),
+            Err(error) => drop(self.fail(Failure::of(&self.address, &error))),
+        }
+    }
+
+    fn changed(&self) -> Failure {
+        self.fail(Failure::Outage(format!(
+            "{}: its role or its replication history changed",
+            self.address
+        )))
+    }
+
+    fn fail(&self, failure: Failure) -> Failure {
+        let failure = self
+            .failure
+            .get_or_init(|| Failure::Outage(failure.to_string()));
+        self.failed.cancel();
+        self.dialer.alarm.notify_one();
+        failure.clone()
+    }
+
+    /// Fails the node if the error is an outage.
+    pub fn judge(&self, error: &RedisError) -> Failure {
+        match Failure::of(&self.address, error) {
+            failure @ Failure::Outage(_) => self.fail(failure),
+            failure if error.code() == Some("NOAUTH") => self.fail(failure),
+            refused => refused,
+        }
+    }
+
+    async fn connection(&self, db: u32) -> Result<MultiplexedConnection, Failure> {
+        if db == self.dialer.db() {
+            return Ok(self.home.clone());
+        }
+        let mut others = self.others.lock().await;
+        if let Some(connection) = others.get(&db) {
+            return Ok(connection.clone());
+        }
+        let judge = |error| self.judge(&error);
+        let mut connection = self.dialer.open(&self.address, db).await.map_err(judge)?;
+        if Facts::ask(&mut connection).await.map_err(judge)? != self.facts {
+            return Err(self.changed());
+        }
+        Ok(others.entry(db).or_insert(connection).clone())
+    }
+
+    /// Sends a pipeline. The server's error replies come back as values.
+    pub async fn send(&self, db: u32, pipeline: &Pipeline) -> Result<Vec<Value>, Failure> {
+        let exchange = async {
+            let mut connection = self.connection(db).await?;
+            let replies = connection
+                .send_packed_commands(pipeline, 0, pipeline.len())
+                .await;
+            replies.map_err(|error| self.fail(Failure::of(&self.address, &error)))
+        };
+        let answer = self.failed.run_until_cancelled(exchange).await;
+        answer.unwrap_or_else(|| Err(self.changed()))
+    }
+
+    pub async fn ask<T: FromRedisValue>(&self, db: u32, command: Cmd) -> Result<T, Failure> {
+        let mut pipeline = Pipeline::new();
+        pipeline.add_command(command);
+        let reply = self.send(db, &pipeline).await?.pop().unwrap_or_default();
+        let reply = reply
+            .extract_error()
+            .and_then(|reply| Ok(T::from_redis_value(reply)?));
+        reply.map_err(|error| self.judge(&error))
+    }
+}
+
+/// Nodes by address, connected on first use and again after they fail.
+pub struct Contacts {
+    pub dialer: Dialer,
+    nodes: std::sync::Mutex<HashMap<String, Arc<Node>>>,
+}
+
+impl Contacts {
+    pub fn new(dialer: Dialer) -> Self {
+        Self {
+            dialer,
+            nodes: Default::default(),
+        }
+    }
+
+    pub async fn reach(&self, address: &ConnectionAddr) -> Result<Arc<Node>, Failure> {
+        let name = address.to_string();
+        let known = self
+            .nodes()
+            .get(&name)
+            .filter(|node| node.failure().is_none())
+            .cloned();
+        if let Some(node) = known {
+            return Ok(node);
+        }
+        let node = Arc::new(Node::connect(&self.dialer, address).await?);
+        let mut nodes = self.nodes();
+        nodes.retain(|_, node| node.failure().is_none());
+        Ok(nodes.entry(name).or_insert(node).clone())
+    }
+
+    fn nodes(&self) -> std::sync::MutexGuard<'_, HashMap<String, Arc<Node>>> {
+        self.nodes
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}

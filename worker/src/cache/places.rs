@@ -1,0 +1,116 @@
+//! Sets of places, and the place of a key in a Cluster.
+
+use std::fmt;
+
+use crc::{CRC_16_XMODEM, Crc};
+use serde::{Deserialize, Serialize};
+
+pub const PLACE_COUNT: usize = 16_384;
+
+/// A set of Cluster slots or ring shards. It is stored as inclusive ranges.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Vec<(u16, u16)>", into = "Vec<(u16, u16)>")]
+pub struct Places(Box<[u64; PLACE_COUNT / 64]>);
+
+impl Default for Places {
+    fn default() -> Self {
+        Self(Box::new([0; _]))
+    }
+}
+
+impl Places {
+    pub fn all() -> Self {
+        Self(Box::new([u64::MAX; _]))
+    }
+
+    pub fn insert(&mut self, place: u16) {
+        if let Some(word) = self.0.get_mut(usize::from(place / 64)) {
+            *word |= 1 << (place % 64);
+        }
+    }
+
+    pub fn contains(&self, place: u16) -> bool {
+        self.0[usize::from(place / 64)] & (1 << (place % 64)) != 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u16> {
+        (0..PLACE_COUNT as u16).filter(|&place| self.contains(place))
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.combine(other, |own, other| own | other);
+    }
+
+    pub fn remove(&mut self, other: &Self) {
+        self.combine(other, |own, other| own & !other);
+    }
+
+    pub fn shared_with(&self, other: &Self) -> Self {
+        let mut shared = self.clone();
+        shared.combine(other, |own, other| own & other);
+        shared
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.0
+            .iter()
+            .zip(&*other.0)
+            .any(|(own, other)| own & other != 0)
+    }
+
+    fn combine(&mut self, other: &Self, operation: impl Fn(u64, u64) -> u64) {
+        for (own, other) in self.0.iter_mut().zip(&*other.0) {
+            *own = operation(*own, *other);
+        }
+    }
+
+    fn ranges(&self) -> Vec<(u16, u16)> {
+        let mut ranges: Vec<(u16, u16)> = Vec::new();
+        for place in self.iter() {
+            match ranges.last_mut() {
+                Some((_, last)) if *last + 1 == place => *last = place,
+                _ => ranges.push((place, place)),
+            }
+        }
+        ranges
+    }
+}
+
+impl From<Vec<(u16, u16)>> for Places {
+    fn from(ranges: Vec<(u16, u16)>) -> Self {
+        let mut places = Self::default();
+        let members = ranges.into_iter().flat_map(|(first, last)| first..=last);
+        members.for_each(|place| places.insert(place));
+        places
+    }
+}
+
+impl From<Places> for Vec<(u16, u16)> {
+    fn from(places: Places) -> Self {
+        places.ranges()
+    }
+}
+
+impl fmt::Debug for Places {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.ranges().fmt(f)
+    }
+}
+
+pub fn slot_of(key: &[u8]) -> u16 {
+    const CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+    CRC.checksum(tagged_part(key, *b"{}")) % PLACE_COUNT as u16
+}
+
+/// What lies between the first opening character and the next closing one, or else the whole key.
+pub fn tagged_part(key: &[u8], [open, close]: [u8; 2]) -> &[u8] {
+    let inside = key.iter().position(|&byte| byte == open).and_then(|start| {
+        let rest = &key[start + 1..];
+        Some(&rest[..rest.iter().position(|&byte| byte == close)?])
+    });
+    inside.filter(|inside| !inside.is_empty()).unwrap_or(key)
+}

@@ -1,0 +1,248 @@
+//! A cache, and the watch that keeps its layout current.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::future::join_all;
+use redis::ConnectionAddr;
+use tokio::sync::watch;
+use tracing::{error, info};
+
+use super::discover::{Discovery, Owners};
+use super::error::{CacheError, Failure};
+use super::layout::{Layout, Member};
+use super::node::{Contacts, Dialer};
+use super::options::{CacheOptions, Topology};
+use super::places::{PLACE_COUNT, Places, slot_of};
+use super::ring::Continuum;
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+
+pub struct Cache {
+    pub name: String,
+    pub sweep_rate: u32,
+    /// Every place that it has.
+    pub places: Places,
+    pub(super) contacts: Contacts,
+    continuum: Option<Continuum>,
+    layout: watch::Sender<Arc<Layout>>,
+}
+
+impl Cache {
+    /// The cache has no nodes until its [`Watch`] has looked for them.
+    pub fn new(options: &CacheOptions, deployment: &str) -> Result<(Arc<Self>, Watch), CacheError> {
+        let named = |failure| CacheError {
+            cache: options.name.clone(),
+            failure,
+        };
+        let dialer =
+            Dialer::new(&options.url, options.password.as_deref(), &options.tls).map_err(named)?;
+        let discovery = Discovery::new(options, &dialer).map_err(named)?;
+        let (continuum, places) = match &options.topology {
+            Topology::Ketama(ring) if !(1..=PLACE_COUNT).contains(&ring.shards.len()) => {
+                return Err(named(Failure::Refused(format!(
+                    "a ring has 1 to {PLACE_COUNT} shards"
+                ))));
+            }
+            Topology::Ketama(ring) => (
+                Some(Continuum::new(ring)),
+                vec![(0, ring.shards.len() as u16 - 1)].into(),
+            ),
+            _ => (None, Places::all()),
+        };
+        let cache = Arc::new(Self {
+            name: options.name.clone(),
+            sweep_rate: options.sweep_rate.max(1),
+            layout: watch::Sender::new(Arc::new(Layout::new(Vec::new(), &places))),
+            places,
+            contacts: Contacts::new(dialer),
+            continuum,
+        });
+        let watch = Watch {
+            cache: cache.clone(),
+            deployment: deployment.to_owned(),
+            discovery,
+            owners: Vec::new(),
+            complaints: BTreeSet::new(),
+        };
+        Ok((cache, watch))
+    }
+
+    /// The database of its URL.
+    pub fn db(&self) -> u32 {
+        self.contacts.dialer.db()
+    }
+
+    pub fn layout(&self) -> Arc<Layout> {
+        self.layout.borrow().clone()
+    }
+
+    pub fn layout_changes(&self) -> watch::Receiver<Arc<Layout>> {
+        self.layout.subscribe()
+    }
+
+    pub fn place_of(&self, key: &[u8]) -> u16 {
+        match &self.continuum {
+            Some(continuum) => continuum.shard_of(key),
+            None => slot_of(key),
+        }
+    }
+}
+
+pub struct Watch {
+    cache: Arc<Cache>,
+    deployment: String,
+    discovery: Discovery,
+    /// The last that were discovered, which serve while nobody can be asked.
+    owners: Owners,
+    /// What was wrong last time, so that a lasting outage is logged once.
+    complaints: BTreeSet<String>,
+}
+
+impl Watch {
+    pub async fn run(mut self) {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_RETRY)
+            .with_max_delay(CHECK_INTERVAL / 2)
+            .without_max_times()
+            .with_jitter();
+        let mut delays = backoff.build();
+        loop {
+            if self.complaints.is_empty() {
+                delays = backoff.build();
+                let alarm = self.cache.contacts.dialer.alarm.notified();
+                let _ = tokio::time::timeout(CHECK_INTERVAL, alarm).await;
+            }
+            tokio::time::sleep(delays.next().unwrap_or(CHECK_INTERVAL)).await;
+            self.look().await;
+        }
+    }
+
+    /// Checks every node, connects to those that are missing, and logs what changed.
+    pub async fn look(&mut self) {
+        let before = self.cache.layout();
+        let mut failures = self.refresh().await;
+        failures.extend(
+            before
+                .members
+                .iter()
+                .filter_map(|member| member.node.failure().cloned()),
+        );
+        let cache = self.cache.name.as_str();
+        let complaints: BTreeSet<String> = failures.iter().map(Failure::to_string).collect();
+        for cause in complaints.difference(&self.complaints) {
+            error!(
+                cache,
+                cause, "a cache node is unavailable; its deletions follow when it returns"
+            );
+        }
+        self.complaints = complaints;
+        for member in &self.cache.layout().members {
+            let node = &member.node;
+            if !before
+                .members
+                .iter()
+                .any(|old| Arc::ptr_eq(&old.node, node))
+            {
+                info!(cache, node = %node.address, version = node.facts.version, "connected to a cache node");
+            }
+        }
+    }
+
+    async fn refresh(&mut self) -> Vec<Failure> {
+        let cache = &self.cache;
+        let before = cache.layout();
+        let checks = join_all(before.live_members().map(|member| member.node.check()));
+        let (_, owners) = tokio::join!(checks, self.discovery.owners(&cache.contacts));
+        let mut failures = Vec::new();
+        match owners {
+            Ok(owners) => self.owners = owners,
+            Err(failure) => failures.push(failure),
+        }
+        let admissions = self
+            .owners
+            .iter()
+            .map(|(address, places)| self.admit(&before, address, places));
+        let mut members = Vec::new();
+        for admission in join_all(admissions).await {
+            match admission {
+                Ok(member) => members.push(member),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        let same =
+            |(a, b): (&Member, &Member)| Arc::ptr_eq(&a.node, &b.node) && a.places == b.places;
+        if members.len() != before.members.len() || !members.iter().zip(&before.members).all(same) {
+            cache
+                .layout
+                .send_replace(Arc::new(Layout::new(members, &cache.places)));
+        }
+        failures
+    }
+
+    /// A node joins the layout once it has shown that it takes deletions.
+    async fn admit(
+        &self,
+        before: &Layout,
+        address: &ConnectionAddr,
+        places: &Places,
+    ) -> Result<Member, Failure> {
+        let mut kept = before.live_members();
+        if let Some(member) = kept.find(|it| it.node.address == *address && it.places == *places) {
+            return Ok(member.clone());
+        }
+        let node = self.cache.contacts.reach(address).await?;
+        if node.facts.is_replica && !matches!(self.discovery, Discovery::Direct { .. }) {
+            node.check().await;
+            return Err(Failure::Outage(format!(
+                "{address}: it is a replica, and deletions need the primary"
+            )));
+        }
+        let member = Member::new(node, places.clone(), &self.deployment);
+        match try_deleting(&member, self.cache.db()).await {
+            Err(outage @ Failure::Outage(_)) => Err(outage),
+            Ok(()) | Err(Failure::Refused(_)) => Ok(member),
+        }
+    }
+}
+
+/// Deletes a key that is never set.
+async fn try_deleting(member: &Member, db: u32) -> Result<(), Failure> {
+    let key = format!("{}:absent", member.marker_key);
+    member
+        .node
+        .ask(db, redis::cmd("UNLINK").arg(key).clone())
+        .await
+}
+
+/// Checks that every node can be reached and lets the worker do its job, in the URL's database
+/// and in each of `dbs`. Changes nothing, and describes each node.
+pub async fn probe(options: &CacheOptions, dbs: &[u32]) -> Result<Vec<String>, CacheError> {
+    let named = |failure| CacheError {
+        cache: options.name.clone(),
+        failure,
+    };
+    let (cache, mut watch) = Cache::new(options, "probe")?;
+    let failures = watch.refresh().await.into_iter();
+    if let Some(worst) = failures.max_by_key(|failure| matches!(failure, Failure::Refused(_))) {
+        return Err(named(worst));
+    }
+    let layout = cache.layout();
+    for member in &layout.members {
+        for &db in dbs.iter().chain([&cache.db()]) {
+            try_deleting(member, db).await.map_err(named)?;
+            let scan = redis::cmd("SCAN").arg(0).arg("COUNT").arg(1).clone();
+            member.node.ask::<()>(db, scan).await.map_err(named)?;
+        }
+    }
+    let describe = |member: &Member| {
+        format!(
+            "{} (version {})",
+            member.node.address, member.node.facts.version
+        )
+    };
+    Ok(layout.members.iter().map(describe).collect())
+}

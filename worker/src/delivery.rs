@@ -1,0 +1,158 @@
+//! Sends exact keys to their caches, a bounded amount at a time, and again later.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::cache::{Cache, Outcome};
+use crate::keys::{Destination, KeyList};
+use crate::ledger::{Holds, Ticket};
+use crate::repeat::{REPEAT_DELAYS, RepeatQueue, is_switched_off};
+use crate::shortfall::Shortfall;
+use crate::tasks::{Error, Tasks};
+
+/// Bounds the keys in flight. Each stream of work has its own, so that none waits for another.
+pub struct Window(Arc<Semaphore>);
+
+impl Window {
+    const BYTES: u32 = 2 << 20;
+    /// What a delivery takes beside its keys.
+    const OVERHEAD: usize = 256;
+
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(Self::BYTES as usize)))
+    }
+
+    async fn admit(&self, bytes: usize) -> OwnedSemaphorePermit {
+        let share = (bytes + Self::OVERHEAD).min(Self::BYTES as usize) as u32;
+        self.0
+            .clone()
+            .acquire_many_owned(share)
+            .await
+            .expect("it is never closed")
+    }
+
+    pub async fn drained(&self) {
+        drop(self.admit(Self::BYTES as usize).await);
+    }
+}
+
+/// Keys for one destination.
+pub struct Parcel {
+    pub destination: Destination,
+    pub keys: KeyList,
+    /// How many times they have been refused.
+    pub attempts: u32,
+    /// How long to wait before sending them.
+    pub wait: Duration,
+    /// How long ago the newest of their changes was committed, as far as clocks can tell.
+    pub age: Duration,
+}
+
+pub struct Delivery {
+    pub caches: Vec<Arc<Cache>>,
+    pub shortfall: Shortfall,
+    tasks: Tasks,
+    repeats: Vec<RepeatQueue>,
+}
+
+impl Delivery {
+    pub fn start(
+        caches: Vec<Arc<Cache>>,
+        shortfall: Shortfall,
+        tasks: &Tasks,
+        spool_dir: &Path,
+    ) -> Arc<Self> {
+        let delays = REPEAT_DELAYS
+            .into_iter()
+            .filter(|_| !is_switched_off("repeats"));
+        let repeats = delays
+            .map(|delay| RepeatQueue::new(delay, spool_dir))
+            .collect();
+        let delivery = Arc::new(Self {
+            caches,
+            shortfall,
+            tasks: tasks.clone(),
+            repeats,
+        });
+        for index in 0..delivery.repeats.len() {
+            tasks.spawn(delivery.clone().repeat(index));
+        }
+        delivery
+    }
+
+    /// Returns once the parcel is on its way.
+    pub async fn send(self: &Arc<Self>, parcel: Parcel, ticket: &Ticket, window: &Window) {
+        let permit = window.admit(parcel.keys.as_bytes().len()).await;
+        let (this, ticket) = (self.clone(), ticket.clone());
+        self.tasks.spawn(async move {
+            this.tasks.check(this.deliver(parcel, &ticket).await);
+            drop((ticket, permit));
+            Ok(())
+        });
+    }
+
+    async fn deliver(&self, parcel: Parcel, ticket: &Ticket) -> Result<(), Error> {
+        let Parcel {
+            destination,
+            mut keys,
+            attempts,
+            wait,
+            age,
+        } = parcel;
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        let holds = ticket.unfinished.clone().into();
+        let outcome = self.delete(destination, &keys, attempts, &holds).await?;
+        if !outcome.refused.is_empty() {
+            // Their retry, when it succeeds, has repeats of its own.
+            let refused: HashSet<&[u8]> = outcome.refused.iter().map(|it| &*it.key).collect();
+            keys = keys.iter().filter(|key| !refused.contains(key)).collect();
+        }
+        // A backlog has already outwaited the early repeat. The last one carries the guarantee,
+        // and so does not depend on clocks.
+        let is_last = |index: usize| index + 1 == self.repeats.len();
+        for (index, queue) in self.repeats.iter().enumerate() {
+            if !keys.is_empty() && (is_last(index) || age < queue.delay()) {
+                queue.push(destination, &keys, &ticket.unfinished)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &self,
+        to: Destination,
+        keys: &KeyList,
+        attempts: u32,
+        holds: &Holds,
+    ) -> Result<Outcome, Error> {
+        let cache = &self.caches[to.cache];
+        let outcome = cache.delete(to.db, keys).await;
+        self.shortfall
+            .settle(cache, to.db, &outcome, attempts, holds)
+            .await?;
+        Ok(outcome)
+    }
+
+    async fn repeat(self: Arc<Self>, queue: usize) -> Result<(), Error> {
+        let window = Window::new();
+        loop {
+            let (batch, holds) = self.repeats[queue].next().await?;
+            for (destination, keys) in batch {
+                let permit = window.admit(keys.as_bytes().len()).await;
+                let (this, holds) = (self.clone(), holds.clone());
+                self.tasks.spawn(async move {
+                    this.tasks
+                        .check(this.delete(destination, &keys, 0, &holds).await);
+                    drop(permit);
+                    Ok(())
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! Makes deletions of the log's messages, whether they are read for the first time or replayed.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tracing::{error, info};
+use unstale_schemas::canal::{self, Rows};
+use unstale_schemas::mapping::Mappings;
+use unstale_schemas::now_ms;
+use unstale_schemas::pattern::printable;
+use unstale_schemas::plan::Planner;
+use unstale_schemas::record::{Deletions, Header, Key, Kind, Subject, Sweep};
+use unstale_schemas::state::{catalog_key, catalog_prefix};
+use unstale_schemas::table::{Table, TableName};
+use unstale_transport::{Lane, Log, Message};
+
+use crate::delivery::{Delivery, Parcel, Window};
+use crate::keys::{Destination, KeyList};
+use crate::ledger::Ticket;
+use crate::metrics::Metrics;
+use crate::sweep::{SweepName, Sweeper};
+use crate::tasks::{Error, Tasks, lock};
+use crate::work::{Routes, Scope, Work};
+
+const EXCERPT_BYTES: usize = 1024;
+/// No retry is due later than this, whatever the clock of the worker that wrote it said.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(10);
+
+/// What every reading of the log shares.
+pub struct Interpreter {
+    pub log: Log,
+    pub metrics: Metrics,
+    pub tasks: Tasks,
+    pub delivery: Arc<Delivery>,
+    pub sweepers: Vec<Arc<Sweeper>>,
+    pub sources: Vec<String>,
+    pub mappings: watch::Receiver<Arc<Mappings>>,
+    pub routes: Mutex<Option<Arc<Routes>>>,
+}
+
+/// One reader of one lane.
+pub struct Reading<'a> {
+    pub lane: Lane,
+    pub window: &'a Window,
+    /// Set for a replay.
+    pub scope: Option<&'a Scope>,
+}
+
+impl Interpreter {
+    /// Returns once all the messages' work is on its way. A failure halts the worker.
+    pub async fn messages(&self, reading: &Reading<'_>, messages: &[Message], ticket: Ticket) {
+        let routes = self.routes();
+        let mut batch = Batch::new(self, &routes, reading, &ticket);
+        self.tasks.check(batch.read(messages).await);
+    }
+
+    /// Sweeps every table that the readers have catalogued.
+    pub async fn everything(&self, reading: &Reading<'_>, ticket: Ticket) {
+        let routes = self.routes();
+        let mut batch = Batch::new(self, &routes, reading, &ticket);
+        self.tasks.check(batch.sweep_catalog(&[None].into()).await);
+        batch.send().await;
+    }
+
+    fn routes(&self) -> Arc<Routes> {
+        let mappings = self.mappings.borrow();
+        let mut routes = lock(&self.routes);
+        routes.take_if(|routes| !Arc::ptr_eq(&routes.mappings, &mappings));
+        let new = || {
+            Arc::new(Routes::new(
+                mappings.clone(),
+                &self.delivery.caches,
+                &self.metrics,
+            ))
+        };
+        routes.get_or_insert_with(new).clone()
+    }
+}
+
+struct Batch<'a> {
+    interpreter: &'a Interpreter,
+    planner: Planner<'a>,
+    reading: &'a Reading<'a>,
+    ticket: &'a Ticket,
+    work: Work<'a>,
+    /// When the newest of the rows in `work` was written, in whole seconds as the binlog has it.
+    newest_ms: u64,
+}
+
+impl<'a> Batch<'a> {
+    fn new(
+        interpreter: &'a Interpreter,
+        routes: &'a Routes,
+        reading: &'a Reading<'a>,
+        ticket: &'a Ticket,
+    ) -> Self {
+        let (planner, work) = (
+            Planner::new(&routes.mappings),
+            Work::new(routes, reading.scope),
+        );
+        Self {
+            interpreter,
+            planner,
+            reading,
+            ticket,
+            work,
+            newest_ms: 0,
+        }
+    }
+
+    fn is_replay(&self) -> bool {
+        self.reading.scope.is_some()
+    }
+
+    async fn read(&mut self, messages: &[Message]) -> Result<(), Error> {
+        let mut in_doubt = BTreeSet::new();
+        for message in messages {
+            if let Err(cause) = self.message(message).await {
+                let table = canal::named_table(&message.body);
+                self.set_aside(message, table.as_ref(), &cause).await?;
+                in_doubt.insert(table);
+            }
+        }
+        if !in_doubt.is_empty() {
+            self.sweep_catalog(&in_doubt).await?;
+            self.interpreter.log.flush().await?;
+        }
+        self.send().await;
+        Ok(())
+    }
+
+    /// Fails with why the message cannot be read.
+    async fn message(&mut self, message: &Message) -> Result<(), String> {
+        let header = Header::parse(&message.header).map_err(|_| "its header cannot be read")?;
+        let body = &message.body[..];
+        let malformed = |_| "its body is not of the kind that its header names";
+        match header.kind {
+            Kind::Rows => {
+                self.rows(&header, &Rows::parse(body).map_err(|it| it.to_string())?)
+                    .await
+            }
+            Kind::Sweep => self.sweep(&serde_json::from_slice(body).map_err(malformed)?),
+            Kind::Deletions => {
+                self.retry(serde_json::from_slice(body).map_err(malformed)?)
+                    .await
+            }
+            Kind::DeadLetter => return Err("a dead letter does not belong in this topic".into()),
+        }
+        Ok(())
+    }
+
+    async fn rows(&mut self, header: &Header, rows: &Rows<'_>) {
+        if !self.is_replay() {
+            self.interpreter.metrics.rows.inc_by(rows.len() as u64);
+        }
+        let store = self.interpreter.log.store();
+        let catalog = || {
+            store
+                .get(&catalog_key(&header.source, &rows.table.name))
+                .ok()?
+        };
+        let mut first = 0;
+        loop {
+            self.newest_ms = self.newest_ms.max(rows.event_ms);
+            match self
+                .planner
+                .rows(header, rows, first, catalog, &mut self.work)
+            {
+                Some(next) => first = next,
+                None => return,
+            }
+            self.send().await;
+        }
+    }
+
+    fn sweep(&mut self, sweep: &Sweep) {
+        let name = SweepName {
+            id: sweep.id.clone(),
+            table: sweep.table.name.to_string(),
+        };
+        if !self.is_replay() {
+            self.interpreter.metrics.sweeps.inc();
+            info!(
+                id = name.id,
+                source = sweep.source,
+                table = name.table,
+                reason = sweep.reason,
+                "sweep started"
+            );
+        }
+        self.work.sweep = Some(Arc::new(name));
+        self.planner.sweep(sweep, &mut self.work);
+        self.work.sweep = None;
+    }
+
+    async fn retry(&self, deletions: Deletions) {
+        let delivery = &self.interpreter.delivery;
+        let Some(index) = delivery
+            .caches
+            .iter()
+            .position(|cache| cache.name == deletions.cache)
+        else {
+            return info!(
+                cache = deletions.cache,
+                "dropped retries for a cache that is no longer in the settings"
+            );
+        };
+        let in_scope = |key: &&[u8]| {
+            self.reading
+                .scope
+                .is_none_or(|scope| scope.includes(index, &delivery.caches[index], key))
+        };
+        let keys: KeyList = deletions
+            .keys
+            .iter()
+            .map(Key::as_bytes)
+            .filter(in_scope)
+            .collect();
+        let parcel = Parcel {
+            destination: Destination {
+                cache: index,
+                db: deletions.db,
+            },
+            keys,
+            attempts: deletions.attempts.min(u32::MAX - 1),
+            wait: Duration::from_millis(deletions.not_before_ms.saturating_sub(now_ms()))
+                .min(MAX_RETRY_WAIT),
+            age: Duration::ZERO,
+        };
+        delivery
+            .send(parcel, self.ticket, self.reading.window)
+            .await;
+    }
+
+    async fn set_aside(
+        &self,
+        message: &Message,
+        table: Option<&TableName>,
+        cause: &str,
+    ) -> Result<(), Error> {
+        if self.is_replay() {
+            return Ok(());
+        }
+        let (lane, offset) = (self.reading.lane.to_string(), message.offset);
+        let sweeping = table.map_or("every table".into(), TableName::to_string);
+        error!(
+            lane,
+            offset,
+            cause,
+            sweeping,
+            "set aside a message that cannot be read; find what else writes to the topic"
+        );
+        let excerpt = printable(&message.body[..message.body.len().min(EXCERPT_BYTES)]);
+        let subject = Subject::Unreadable {
+            lane,
+            offset,
+            excerpt,
+        };
+        self.interpreter
+            .delivery
+            .shortfall
+            .set_aside(cause, subject, 1)
+            .await
+    }
+
+    /// Sweeps the named tables. `None` stands for them all.
+    async fn sweep_catalog(&mut self, names: &BTreeSet<Option<TableName>>) -> Result<(), Error> {
+        let store = self.interpreter.log.store();
+        store.catch_up().await?;
+        for source in &self.interpreter.sources {
+            for (_, table) in store.list::<Table>(&catalog_prefix(source))? {
+                if names.contains(&None) || names.contains(&Some(table.name.clone())) {
+                    self.planner.table(source, &table, |_| true, &mut self.work);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) {
+        let (keys, patterns) = self.work.take();
+        let latest_commit_ms = std::mem::take(&mut self.newest_ms).saturating_add(1000);
+        let age = Duration::from_millis(now_ms().saturating_sub(latest_commit_ms));
+        for (destination, keys) in keys {
+            let parcel = Parcel {
+                destination,
+                keys,
+                attempts: 0,
+                wait: Duration::ZERO,
+                age,
+            };
+            self.interpreter
+                .delivery
+                .send(parcel, self.ticket, self.reading.window)
+                .await;
+        }
+        for (cache, request) in patterns {
+            self.interpreter.sweepers[cache].request(request, self.ticket);
+        }
+    }
+}

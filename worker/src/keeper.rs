@@ -1,0 +1,354 @@
+//! Keeps one lane's books: notices caches that went back in time, pays debts by replay, and
+//! says how far the lane's offset may be committed.
+//!
+//! Each cache node holds a *marker* for each lane: the offset up to which it has had everything.
+//! The marker is part of the node's data, so it goes back in time with it. When a node turns up
+//! with a new identity, it is owed the lane from the marker that it really holds.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error, info, warn};
+use unstale_transport::Lane;
+
+use crate::cache::{Cache, Failure, Layout, Member, Places};
+use crate::delivery::Window;
+use crate::interpret::{Interpreter, Reading};
+use crate::ledger::{Account, Debt, Owed, Progress};
+use crate::repeat::is_switched_off;
+use crate::tasks::{Error, lock};
+use crate::work::Scope;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// What a node's marker says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Marker {
+    Missing,
+    At(u64),
+    /// It was written for a log that has since been lost.
+    Foreign,
+}
+
+pub struct Keeper {
+    pub lane: Lane,
+    pub progress: Arc<Progress>,
+    interpreter: Arc<Interpreter>,
+    committable: AtomicU64,
+    /// True once it has looked at every node that could be reached.
+    pub has_looked: watch::Sender<bool>,
+    /// How many payments have first deletions that are not yet answered.
+    replaying: AtomicU64,
+    stopped: CancellationToken,
+}
+
+impl Keeper {
+    pub fn start(
+        interpreter: &Arc<Interpreter>,
+        lane: Lane,
+        offset: u64,
+    ) -> Result<Arc<Self>, Error> {
+        let mut account: Account = interpreter
+            .log
+            .store()
+            .get(&account_key(lane))?
+            .unwrap_or_default();
+        account.keep_caches(|name| {
+            interpreter
+                .delivery
+                .caches
+                .iter()
+                .any(|cache| cache.name == name)
+        });
+        let keeper = Arc::new(Self {
+            lane,
+            progress: Progress::new(Owed::Since(offset), Arc::new(Mutex::new(account))),
+            interpreter: interpreter.clone(),
+            committable: AtomicU64::new(offset),
+            has_looked: watch::Sender::new(false),
+            replaying: AtomicU64::new(0),
+            stopped: CancellationToken::new(),
+        });
+        keeper.spawn(keeper.clone().keep_account());
+        keeper.spawn(keeper.clone().watch_caches());
+        Ok(keeper)
+    }
+
+    /// Another worker has the lane now, and will find the debts in the store.
+    pub fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    fn spawn(&self, task: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        let task = self.stopped.clone().run_until_cancelled_owned(task);
+        self.interpreter
+            .tasks
+            .spawn(async move { task.await.unwrap_or(Ok(())) });
+    }
+
+    fn account(&self) -> std::sync::MutexGuard<'_, Account> {
+        lock(&self.progress.account)
+    }
+
+    fn caches(&self) -> &[Arc<Cache>] {
+        &self.interpreter.delivery.caches
+    }
+
+    pub fn committable(&self) -> u64 {
+        self.committable.load(Ordering::Acquire)
+    }
+
+    pub fn debts(&self) -> usize {
+        self.account().debts().len()
+    }
+
+    /// Whether every message before an offset has reached every cache once.
+    pub fn has_delivered(&self, offset: u64) -> bool {
+        let is_answered = *self.has_looked.borrow() && self.progress.answered() >= offset;
+        let account = self.account();
+        is_answered && self.replaying.load(Ordering::Acquire) == 0 && !account.has_unpaid_debts()
+    }
+
+    /// The log no longer holds what lies between the last message and `resumes_at`.
+    pub fn skip_to(&self, resumes_at: u64) {
+        error!(
+            lane = %self.lane, from = self.progress.next(), resumes_at,
+            "the log no longer holds messages that were never handled, so every rule is swept; give the topic a longer retention"
+        );
+        for cache in self.caches() {
+            self.account()
+                .owe(&cache.name, &cache.places, Owed::Everything);
+        }
+        drop(self.progress.take(resumes_at, resumes_at));
+    }
+
+    /// How far the lane is done, or `None` when work may have been dropped by a halt.
+    fn finished(&self, progress: &Progress) -> Option<u64> {
+        let finished = progress.finished();
+        (!self.interpreter.tasks.is_halted()).then_some(finished)
+    }
+
+    async fn keep_account(self: Arc<Self>) -> Result<(), Error> {
+        loop {
+            sleep(INTERVAL).await;
+            self.store_account().await?;
+        }
+    }
+
+    /// Debts are recorded before their holds go, so those behind `finished` are in the account.
+    pub async fn store_account(&self) -> Result<(), Error> {
+        let Some(finished) = self.finished(&self.progress) else {
+            return Ok(());
+        };
+        let account = serde_json::to_value(&*self.account()).expect("an account is plain data");
+        // Comparing with the store also mends a late write by the lane's previous worker.
+        let (store, key) = (self.interpreter.log.store(), account_key(self.lane));
+        if store.get(&key)?.as_ref() != Some(&account) {
+            store.put(&key, &account).await?;
+        }
+        self.committable.store(finished, Ordering::Release);
+        Ok(())
+    }
+
+    async fn watch_caches(self: Arc<Self>) -> Result<(), Error> {
+        let mut layouts: Vec<_> = self
+            .caches()
+            .iter()
+            .map(|cache| cache.layout_changes())
+            .collect();
+        loop {
+            join_all((0..layouts.len()).map(|index| self.look_after(index))).await;
+            if !*self.has_looked.borrow() {
+                self.store_account().await?;
+                self.has_looked.send_replace(true);
+            }
+            let change = select_all(layouts.iter_mut().map(|layout| Box::pin(layout.changed())));
+            let _ = timeout(2 * INTERVAL, change).await;
+        }
+    }
+
+    async fn look_after(self: &Arc<Self>, index: usize) {
+        let cache = &self.caches()[index];
+        let layout = cache.layout();
+        join_all(
+            layout
+                .live_members()
+                .map(|member| self.recognise(cache, &layout, member)),
+        )
+        .await;
+        let mut account = self.account();
+        if let Some(debt) = account.start_payment(&cache.name, &layout.live_places()) {
+            self.replaying.fetch_add(1, Ordering::AcqRel);
+            self.spawn(self.clone().pay(index, debt));
+        }
+    }
+
+    /// Works out what a node is owed if it is new, and otherwise moves its marker on.
+    async fn recognise(&self, cache: &Cache, layout: &Layout, member: &Member) {
+        let identity = member.node.identity();
+        let unknown = self
+            .account()
+            .unknown_places(&cache.name, identity, &member.places);
+        if !unknown.is_empty() {
+            let Some(marker) = self.read_marker(cache, member).await else {
+                return;
+            };
+            let owed = self.owed_to_newcomer(cache, layout, &unknown, marker);
+            if let Some(owed) = owed.filter(|_| !is_switched_off("replay")) {
+                self.account().owe(&cache.name, &unknown, owed);
+            }
+            self.account().know(&cache.name, identity, &unknown);
+        }
+        let finished = self.finished(&self.progress);
+        if let Some(offset) = finished.filter(|_| !self.account().owes(&cache.name, &member.places))
+        {
+            self.write_marker(cache, member, offset).await;
+        }
+    }
+
+    fn owed_to_newcomer(
+        &self,
+        cache: &Cache,
+        layout: &Layout,
+        places: &Places,
+        marker: Marker,
+    ) -> Option<Owed> {
+        let former_owners = self.account().former_owners(&cache.name, places);
+        let is_live = |identity: &String| {
+            layout
+                .live_members()
+                .any(|it| it.node.identity() == identity)
+        };
+        let finished = self.progress.finished();
+        match marker {
+            Marker::Foreign => Some(Owed::Everything),
+            Marker::At(offset) if offset > self.progress.next() => Some(Owed::Everything),
+            Marker::At(offset) => Some(Owed::Since(offset.min(finished))),
+            // A first start sweeps nothing.
+            Marker::Missing if former_owners.is_empty() => None,
+            // Slots moved here from nodes that never went back in time.
+            Marker::Missing if former_owners.iter().all(is_live) => Some(Owed::Since(finished)),
+            Marker::Missing => Some(Owed::Everything),
+        }
+    }
+
+    /// `None` when the node is down.
+    async fn read_marker(&self, cache: &Cache, member: &Member) -> Option<Marker> {
+        let read = redis::cmd("HGET")
+            .arg(&member.marker_key)
+            .arg(self.lane.to_string())
+            .clone();
+        let text = match member.node.ask::<Option<String>>(cache.db(), read).await {
+            Ok(Some(text)) => text,
+            Ok(None) | Err(Failure::Refused(_)) => return Some(Marker::Missing),
+            Err(Failure::Outage(_)) => return None,
+        };
+        let own = text
+            .split_once(' ')
+            .filter(|(id, _)| *id == self.interpreter.log.id());
+        Some(
+            own.and_then(|(_, offset)| offset.parse().ok())
+                .map_or(Marker::Foreign, Marker::At),
+        )
+    }
+
+    /// A full or restricted cache may refuse. The price is a longer replay or a sweep, later.
+    async fn write_marker(&self, cache: &Cache, member: &Member, offset: u64) {
+        let mut write = redis::pipe();
+        let marker = format!("{} {offset}", self.interpreter.log.id());
+        write
+            .cmd("HSET")
+            .arg(&member.marker_key)
+            .arg(self.lane.to_string())
+            .arg(marker);
+        if let Ok([redis::Value::ServerError(error)]) =
+            member.node.send(cache.db(), &write).await.as_deref()
+        {
+            debug!(
+                cache = cache.name,
+                code = error.code(),
+                "the cache refused a marker"
+            );
+        }
+    }
+
+    async fn pay(self: Arc<Self>, index: usize, debt: Debt) -> Result<(), Error> {
+        let is_partial = debt.places != self.caches()[index].places;
+        let scope = Scope {
+            cache: index,
+            places: is_partial.then(|| Arc::new(debt.places.clone())),
+        };
+        let reading = Reading {
+            lane: self.lane,
+            window: &Window::new(),
+            scope: Some(&scope),
+        };
+        let replayed = match debt.owed {
+            Owed::Since(offset) => self.replay(&reading, &debt.cache, offset).await?,
+            Owed::Everything => None,
+        };
+        let progress = match replayed {
+            Some(progress) => progress,
+            None => self.sweep(&reading, &debt.cache).await,
+        };
+        while progress.answered() < progress.next() {
+            sleep(INTERVAL / 10).await;
+        }
+        self.replaying.fetch_sub(1, Ordering::AcqRel);
+        while self.finished(&progress) != Some(progress.next()) {
+            sleep(INTERVAL).await;
+        }
+        self.account().finish_payment(&debt);
+        Ok(())
+    }
+
+    /// `None` when the log no longer reaches back that far.
+    async fn replay(
+        &self,
+        reading: &Reading<'_>,
+        cache: &str,
+        from: u64,
+    ) -> Result<Option<Arc<Progress>>, Error> {
+        let progress = Progress::new(Owed::Since(from), self.progress.account.clone());
+        let to = self.progress.next();
+        if from >= to {
+            return Ok(Some(progress));
+        }
+        self.interpreter.metrics.replays.inc();
+        info!(cache, lane = %self.lane, from, to, "replaying what a cache node missed");
+        let replay = async {
+            let mut cursor = self.interpreter.log.read(self.lane, from..to).await?;
+            while let Some(messages) = cursor.next().await? {
+                if let (Some(first), Some(last)) = (messages.first(), messages.last()) {
+                    let ticket = progress.take(first.offset, last.offset + 1);
+                    self.interpreter.messages(reading, &messages, ticket).await;
+                }
+            }
+            Ok(())
+        };
+        match replay.await {
+            Ok(()) => Ok(Some(progress)),
+            Err(unstale_transport::Error::Gone { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn sweep(&self, reading: &Reading<'_>, cache: &str) -> Arc<Progress> {
+        self.interpreter.metrics.replays.inc();
+        warn!(cache, lane = %self.lane, "sweeping every rule, because the log cannot tell what a cache node missed");
+        let progress = Progress::new(Owed::Everything, self.progress.account.clone());
+        self.interpreter
+            .everything(reading, progress.take(0, 1))
+            .await;
+        progress
+    }
+}
+
+fn account_key(lane: Lane) -> String {
+    format!("account/{lane}")
+}

@@ -1,0 +1,7 @@
+//! What is finished and what is owed, for one lane of the log.
+
+mod account;
+mod progress;
+
+pub use account::{Account, Debt, Owed};
+pub use progress::{Hold, Holds, Progress, Ticket};

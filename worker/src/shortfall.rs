@@ -1,0 +1,142 @@
+//! What becomes of deletions that did not happen: a debt, a retry or a dead letter.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tracing::{error, warn};
+use unstale_schemas::now_ms;
+use unstale_schemas::pattern::printable;
+use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Key, Kind, Subject};
+use unstale_transport::{Lane, Log, Topic};
+
+use crate::cache::{Cache, Outcome, Refusal};
+use crate::ledger::Holds;
+use crate::metrics::Metrics;
+use crate::tasks::Error;
+
+const MAX_ATTEMPTS: u32 = 6;
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+/// A key may take six times its length in JSON, and a record holds at least one.
+const KEY_BYTES_PER_RECORD: usize = 32 * 1024;
+
+#[derive(Clone)]
+pub struct Shortfall {
+    pub log: Log,
+    pub metrics: Metrics,
+}
+
+impl Shortfall {
+    /// Once this returns, the work's holds may go. `attempts` counts the earlier refusals.
+    pub async fn settle(
+        &self,
+        cache: &Cache,
+        db: u32,
+        outcome: &Outcome,
+        attempts: u32,
+        holds: &Holds,
+    ) -> Result<(), Error> {
+        if outcome.deleted > 0 {
+            self.metrics.deleted.of(&cache.name).inc_by(outcome.deleted);
+        }
+        if let Some(places) = &outcome.missed {
+            holds.owe(&cache.name, places);
+        }
+        let Some(longest) = outcome
+            .refused
+            .iter()
+            .map(|refusal| refusal.key.len())
+            .max()
+        else {
+            return Ok(());
+        };
+        for refused in outcome
+            .refused
+            .chunks((KEY_BYTES_PER_RECORD / (longest + 1)).max(1))
+        {
+            self.requeue(&cache.name, db, refused, attempts + 1).await?;
+        }
+        self.log.flush().await?;
+        Ok(())
+    }
+
+    async fn requeue(
+        &self,
+        cache: &str,
+        db: u32,
+        refused: &[Refusal],
+        attempts: u32,
+    ) -> Result<(), Error> {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_DELAY)
+            .with_jitter();
+        let mut delays = backoff.with_max_times(MAX_ATTEMPTS as usize - 1).build();
+        let delay = delays.nth(attempts as usize - 1);
+        let deletions = Deletions {
+            cache: cache.to_owned(),
+            db,
+            keys: refused
+                .iter()
+                .map(|refusal| Key::new(&refusal.key))
+                .collect(),
+            attempts,
+            not_before_ms: now_ms() + delay.unwrap_or_default().as_millis() as u64,
+        };
+        let (keys, cause) = (refused.len(), refused[0].cause.as_str());
+        let first_key = printable(&refused[0].key);
+        if delay.is_none() {
+            error!(
+                cache,
+                keys,
+                first_key,
+                cause,
+                "the cache refused keys for good and they may be stale; mend the cause, then run `unstale dlq replay`"
+            );
+            return self
+                .set_aside(cause, Subject::Deletions(deletions), keys)
+                .await;
+        }
+        warn!(
+            cache,
+            keys, first_key, cause, attempts, "the cache refused keys; they will be tried again"
+        );
+        self.metrics.retries.inc_by(keys as u64);
+        self.append(Topic::Retry, Kind::Deletions, &record::encode(&deletions))
+            .await
+    }
+
+    /// The caller flushes the log.
+    pub async fn set_aside(
+        &self,
+        reason: &str,
+        subject: Subject,
+        count: usize,
+    ) -> Result<(), Error> {
+        self.metrics.dead_letters.inc_by(count as u64);
+        let letter = DeadLetter {
+            at_ms: now_ms(),
+            reason: reason.to_owned(),
+            subject,
+        };
+        self.append(
+            Topic::DeadLetters,
+            Kind::DeadLetter,
+            &record::encode(&letter),
+        )
+        .await
+    }
+
+    async fn append(&self, topic: Topic, kind: Kind, body: &[u8]) -> Result<(), Error> {
+        let header = record::encode(&Header::new(kind, ""));
+        Ok(self
+            .log
+            .append(
+                Lane {
+                    topic,
+                    partition: 0,
+                },
+                &header,
+                body,
+            )
+            .await?)
+    }
+}

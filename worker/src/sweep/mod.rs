@@ -1,0 +1,10 @@
+//! Deletes the keys that fit patterns: wildcards, widened templates and sweeps of whole tables.
+//!
+//! Redis can find them only by scanning, so all the patterns that are waiting share one pass.
+
+mod index;
+mod pass;
+mod sweeper;
+
+pub use index::Job;
+pub use sweeper::{Request, SweepName, Sweeper};

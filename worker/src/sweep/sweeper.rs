@@ -1,0 +1,214 @@
+//! Gathers a cache's patterns into rounds, and runs each round and its repeats.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
+use unstale_schemas::pattern::Pattern;
+use unstale_schemas::state::cancelled_key;
+
+use super::index::Job;
+use super::pass::Pass;
+use crate::cache::Cache;
+use crate::ledger::{Holds, Ticket};
+use crate::repeat::{REPEAT_DELAYS, REPEAT_GRAIN, is_switched_off};
+use crate::shortfall::Shortfall;
+use crate::tasks::{Error, Tasks, lock};
+
+/// Past this many waiting patterns, a new one is replaced by all that its template claims.
+const MAX_PENDING: i64 = 100_000;
+const CANCEL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A sweep of a table, which an operator can cancel.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SweepName {
+    pub id: String,
+    pub table: String,
+}
+
+pub struct Request {
+    pub job: Job,
+    /// A pattern that includes the job's.
+    pub whole: Arc<Pattern>,
+    pub sweep: Option<Arc<SweepName>>,
+}
+
+/// Patterns that arrived between two passes.
+#[derive(Default)]
+struct Round {
+    /// Who wants each job. `None` is a row change, which cannot be cancelled.
+    jobs: HashMap<Job, BTreeSet<Option<Arc<SweepName>>>>,
+    holds: Holds,
+    has_overflowed: bool,
+}
+
+impl Round {
+    fn sweeps(&self) -> impl Iterator<Item = &Arc<SweepName>> {
+        self.jobs.values().flatten().flatten()
+    }
+}
+
+pub struct Sweeper {
+    cache: Arc<Cache>,
+    shortfall: Shortfall,
+    /// The next round, and the holds that last only until its first pass.
+    next: Mutex<(Round, Holds)>,
+    requested: Notify,
+}
+
+impl Sweeper {
+    pub fn start(cache: Arc<Cache>, shortfall: Shortfall, tasks: &Tasks) -> Arc<Self> {
+        let sweeper = Arc::new(Self {
+            cache,
+            shortfall,
+            next: Mutex::default(),
+            requested: Notify::new(),
+        });
+        tasks.spawn(sweeper.clone().run(tasks.clone()));
+        sweeper
+    }
+
+    fn pending(&self) -> &Gauge {
+        &self.shortfall.metrics.pending_patterns
+    }
+
+    /// Never waits, so that patterns cannot hold up exact deletions.
+    pub fn request(
+        &self,
+        Request {
+            mut job,
+            whole,
+            sweep,
+        }: Request,
+        ticket: &Ticket,
+    ) {
+        let (round, unanswered) = &mut *lock(&self.next);
+        if self.pending().get() >= MAX_PENDING && !round.jobs.contains_key(&job) {
+            job.pattern = Pattern::clone(&whole);
+            round.has_overflowed = true;
+        }
+        let askers = round.jobs.entry(job).or_insert_with(|| {
+            self.pending().inc();
+            BTreeSet::new()
+        });
+        // A flood of sweeps of one table takes no more memory than a few.
+        askers.insert(sweep.filter(|_| askers.len() < 16));
+        round.holds.add(&ticket.unfinished);
+        unanswered.add(&ticket.unanswered);
+        self.requested.notify_one();
+    }
+
+    async fn run(self: Arc<Self>, tasks: Tasks) -> Result<(), Error> {
+        let delays = if is_switched_off("repeats") {
+            &[][..]
+        } else {
+            &REPEAT_DELAYS
+        };
+        let mut repeats = BTreeMap::<Instant, Vec<Arc<Round>>>::new();
+        loop {
+            match repeats.first_key_value() {
+                Some((&due, _)) => {
+                    drop(timeout_at(due + REPEAT_GRAIN, self.requested.notified()).await)
+                }
+                None => self.requested.notified().await,
+            }
+            let (fresh, unanswered) = std::mem::take(&mut *lock(&self.next));
+            let (fresh, started) = (Arc::new(fresh), Instant::now());
+            let later = repeats.split_off(&started);
+            let due = std::mem::replace(&mut repeats, later)
+                .into_values()
+                .flatten();
+            let rounds: Vec<_> = due.chain([fresh.clone()]).collect();
+            let Some(deleted) = tasks.check(self.pass(&rounds).await) else {
+                return Ok(());
+            };
+            drop(unanswered);
+            self.log_first_pass(&fresh, deleted, started.elapsed());
+            for delay in delays.iter().filter(|_| !fresh.jobs.is_empty()) {
+                repeats
+                    .entry(Instant::now() + *delay)
+                    .or_default()
+                    .push(fresh.clone());
+            }
+            drop(fresh);
+            for finished in rounds.into_iter().filter_map(Arc::into_inner) {
+                self.pending().dec_by(finished.jobs.len() as i64);
+            }
+            // Small caches are scanned in one step, and this keeps their passes apart.
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// Scans for every job that is still wanted, starting over when a sweep is cancelled.
+    async fn pass(&self, rounds: &[Arc<Round>]) -> Result<u64, Error> {
+        let mut holds = Holds::default();
+        rounds.iter().for_each(|round| holds.add_all(&round.holds));
+        let mut running: BTreeSet<_> = rounds.iter().flat_map(|round| round.sweeps()).collect();
+        loop {
+            running.retain(|sweep| !self.is_cancelled(sweep));
+            let is_wanted =
+                |asker: &Option<_>| asker.as_ref().is_none_or(|sweep| running.contains(sweep));
+            let jobs = rounds.iter().flat_map(|round| &round.jobs);
+            let jobs = jobs
+                .filter(|(_, askers)| askers.iter().any(is_wanted))
+                .map(|(job, _)| job);
+            let jobs = Vec::from_iter(jobs.collect::<HashSet<_>>());
+            let pass = Pass {
+                cache: &self.cache,
+                jobs,
+                holds: &holds,
+                shortfall: &self.shortfall,
+            };
+            let cancellation = async {
+                while !running.iter().any(|sweep| self.is_cancelled(sweep)) {
+                    sleep(CANCEL_CHECK_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                deleted = pass.run() => return deleted,
+                () = cancellation => {}
+            }
+        }
+    }
+
+    fn is_cancelled(&self, sweep: &SweepName) -> bool {
+        let entry = self
+            .shortfall
+            .log
+            .store()
+            .get::<u64>(&cancelled_key(&sweep.id));
+        matches!(entry, Ok(Some(_)))
+    }
+
+    fn log_first_pass(&self, round: &Round, deleted: u64, took: Duration) {
+        let cache = self.cache.name.as_str();
+        if round.has_overflowed {
+            warn!(
+                cache,
+                "over {MAX_PENDING} patterns were waiting, so whole templates were swept; ranges in place of wildcards avoid this"
+            );
+        }
+        for sweep in round.sweeps().collect::<BTreeSet<_>>() {
+            let (id, table) = (sweep.id.as_str(), sweep.table.as_str());
+            if self.is_cancelled(sweep) {
+                warn!(
+                    cache,
+                    id, table, "sweep cancelled; the table's keys may be stale"
+                );
+            } else {
+                info!(
+                    cache,
+                    id,
+                    table,
+                    deleted,
+                    took_ms = took.as_millis() as u64,
+                    "sweep finished"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Collects planned keys and patterns by the cache and database that they go to.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus_client::metrics::counter::Counter;
+use tracing::info;
+use unstale_schemas::mapping::{Mappings, Mode, Rule};
+use unstale_schemas::pattern::{Pattern, printable};
+use unstale_schemas::plan::{Reach, Sink};
+
+use crate::cache::{Cache, Places};
+use crate::keys::{Destination, KeyList};
+use crate::metrics::Metrics;
+use crate::sweep::{Job, Request, SweepName};
+
+/// Work is sent on at about this size.
+const FULL_BYTES: usize = 128 * 1024;
+const BYTES_PER_PATTERN: usize = 256;
+
+/// Where one rule's deletions go, and its counters.
+struct Route {
+    destinations: Vec<Destination>,
+    keep: Arc<[Pattern]>,
+    keys: Counter,
+    patterns: Counter,
+    widened: Counter,
+    shadowed: Counter,
+    shadow_logged_at_second: AtomicU64,
+}
+
+impl Route {
+    /// Counts everything, and logs one example a second.
+    fn shadow(&self, rule: &Rule, example: impl FnOnce() -> String) {
+        let total = self.shadowed.inc() + 1;
+        let second = unstale_schemas::now_ms() / 1000;
+        if self.shadow_logged_at_second.swap(second, Ordering::Relaxed) != second {
+            info!(
+                rule = rule.name,
+                key = example(),
+                total,
+                "shadow rule would delete"
+            );
+        }
+    }
+}
+
+/// Mappings, tied to this worker's caches.
+pub struct Routes {
+    pub mappings: Arc<Mappings>,
+    caches: Vec<Arc<Cache>>,
+    by_rule: Vec<Route>,
+    all_keys: Counter,
+}
+
+impl Routes {
+    pub fn new(mappings: Arc<Mappings>, caches: &[Arc<Cache>], metrics: &Metrics) -> Self {
+        let route = |rule: &Rule| Route {
+            destinations: (caches.iter().enumerate())
+                .filter(|(_, cache)| rule.deletes_from(&cache.name))
+                .map(|(index, cache)| Destination {
+                    cache: index,
+                    db: rule.db.unwrap_or(cache.db()),
+                })
+                .collect(),
+            keep: rule.keep.as_slice().into(),
+            keys: metrics.rule_keys.of(&rule.name),
+            patterns: metrics.rule_patterns.of(&rule.name),
+            widened: metrics.rule_widened.of(&rule.name),
+            shadowed: metrics.rule_shadowed.of(&rule.name),
+            shadow_logged_at_second: AtomicU64::new(0),
+        };
+        Self {
+            by_rule: mappings.rules().iter().map(route).collect(),
+            mappings,
+            caches: caches.to_vec(),
+            all_keys: metrics.keys.clone(),
+        }
+    }
+}
+
+/// The part of one cache that a replay is for.
+#[derive(Clone)]
+pub struct Scope {
+    pub cache: usize,
+    /// `None` is all of it.
+    pub places: Option<Arc<Places>>,
+}
+
+impl Scope {
+    pub fn includes(&self, index: usize, cache: &Cache, key: &[u8]) -> bool {
+        index == self.cache
+            && self
+                .places
+                .as_ref()
+                .is_none_or(|it| it.contains(cache.place_of(key)))
+    }
+}
+
+pub struct Work<'a> {
+    routes: &'a Routes,
+    /// A replay is not counted again.
+    scope: Option<&'a Scope>,
+    /// The sweep that patterns are now being planned for.
+    pub sweep: Option<Arc<SweepName>>,
+    keys: Vec<(Destination, KeyList)>,
+    patterns: Vec<(usize, Request)>,
+    bytes: usize,
+    /// A rule, and how many keys it has named since they were last added to its counter.
+    uncounted: (usize, u64),
+}
+
+impl<'a> Work<'a> {
+    pub fn new(routes: &'a Routes, scope: Option<&'a Scope>) -> Self {
+        Self {
+            routes,
+            scope,
+            sweep: None,
+            keys: Vec::new(),
+            patterns: Vec::new(),
+            bytes: 0,
+            uncounted: (0, 0),
+        }
+    }
+
+    /// Takes the keys by destination, and the patterns by cache.
+    pub fn take(&mut self) -> (Vec<(Destination, KeyList)>, Vec<(usize, Request)>) {
+        self.count_keys();
+        self.bytes = 0;
+        (
+            std::mem::take(&mut self.keys),
+            std::mem::take(&mut self.patterns),
+        )
+    }
+
+    fn count_keys(&mut self) {
+        let (rule, count) = std::mem::take(&mut self.uncounted);
+        if count > 0 && self.scope.is_none() {
+            self.routes.by_rule[rule].keys.inc_by(count);
+            self.routes.all_keys.inc_by(count);
+        }
+    }
+
+    /// The rule's route, unless it is a shadow.
+    fn route(&self, rule: &Rule, example: impl FnOnce() -> String) -> Option<&'a Route> {
+        let route = &self.routes.by_rule[rule.index];
+        if rule.mode == Mode::Shadow && self.scope.is_none() {
+            route.shadow(rule, example);
+        }
+        (rule.mode == Mode::Live).then_some(route)
+    }
+}
+
+impl Sink for Work<'_> {
+    fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    fn key(&mut self, rule: &Rule, key: &[u8]) {
+        let Some(route) = self.route(rule, || printable(key)) else {
+            return;
+        };
+        if self.uncounted.0 != rule.index {
+            self.count_keys();
+        }
+        self.uncounted = (rule.index, self.uncounted.1 + 1);
+        for &destination in &route.destinations {
+            let cache = &self.routes.caches[destination.cache];
+            if self
+                .scope
+                .is_some_and(|scope| !scope.includes(destination.cache, cache, key))
+            {
+                continue;
+            }
+            self.bytes += key.len();
+            match self.keys.iter_mut().find(|(own, _)| *own == destination) {
+                Some((_, keys)) => keys.push(key),
+                None => self.keys.push((destination, KeyList::from_iter([key]))),
+            }
+        }
+    }
+
+    fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
+        let Some(route) = self.route(rule, || reach.pattern.to_string()) else {
+            return;
+        };
+        if self.scope.is_none() {
+            route.patterns.inc();
+            route
+                .widened
+                .inc_by(u64::from(reach.is_widened && self.sweep.is_none()));
+        }
+        let last = self.patterns.last().map(|(_, request)| &request.whole);
+        let last = last.filter(|whole| ***whole == *reach.whole).cloned();
+        let whole = last.unwrap_or_else(|| Arc::new(reach.whole.clone()));
+        for &Destination { cache, db } in &route.destinations {
+            if self.scope.is_some_and(|scope| scope.cache != cache) {
+                continue;
+            }
+            let job = Job {
+                db,
+                pattern: reach.pattern.clone(),
+                keep: route.keep.clone(),
+                places: self.scope.and_then(|scope| scope.places.clone()),
+            };
+            self.bytes += BYTES_PER_PATTERN;
+            self.patterns.push((
+                cache,
+                Request {
+                    job,
+                    whole: whole.clone(),
+                    sweep: self.sweep.clone(),
+                },
+            ));
+        }
+    }
+}
