@@ -1,0 +1,157 @@
+//! What foreign keys do to mapped tables when an ancestor's row changes. The binlog shows only the
+//! ancestor's row, so each descendant's change is worked out here, as far as that row tells it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use unstale_schemas::table::TableName;
+
+use crate::mysql::{Definition, ForeignKey, Reaction};
+
+/// Where a descendant's value comes from. `C` names a column of the ancestor.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin<C> {
+    Unknown,
+    Null,
+    Before(C),
+    After(C),
+}
+
+/// A change to some rows of one descendant.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cascade {
+    /// It follows updates of any of these columns of the ancestor, or deletions when there are none.
+    pub on_update_of: Vec<String>,
+    pub table: TableName,
+    /// Otherwise it updates `columns`.
+    pub deletes: bool,
+    /// The foreign key's columns in lower case, before and after. Nothing is known of the rest.
+    pub columns: BTreeMap<String, [Origin<String>; 2]>,
+}
+
+pub(super) struct Family<'a> {
+    definitions: BTreeMap<&'a TableName, &'a Definition>,
+    children: BTreeMap<&'a TableName, Vec<(&'a TableName, &'a ForeignKey)>>,
+}
+
+impl<'a> Family<'a> {
+    pub fn new(definitions: impl Iterator<Item = (&'a TableName, &'a Definition)>) -> Self {
+        let definitions: BTreeMap<_, _> = definitions.collect();
+        let mut children = BTreeMap::<_, Vec<_>>::new();
+        for (&child, definition) in &definitions {
+            for key in &definition.foreign_keys {
+                children.entry(&key.parent).or_default().push((child, key));
+            }
+        }
+        Self {
+            definitions,
+            children,
+        }
+    }
+
+    /// Every cascade that can start at `ancestor`, through any number of levels and cycles.
+    pub fn cascades(&self, ancestor: &TableName) -> BTreeSet<Cascade> {
+        let mut pending = Vec::new();
+        for (child, key) in self.children_of(ancestor) {
+            let own = |name: &String| {
+                let origins = [Origin::Before(name.clone()), Origin::After(name.clone())];
+                (name.to_lowercase(), origins)
+            };
+            for deletes in [true, false] {
+                let start = Cascade {
+                    on_update_of: if deletes {
+                        Vec::new()
+                    } else {
+                        key.parent_columns.clone()
+                    },
+                    table: ancestor.clone(),
+                    deletes,
+                    columns: key.parent_columns.iter().map(own).collect(),
+                };
+                pending.extend(self.follow(&start, child, key));
+            }
+        }
+        let mut found = BTreeSet::new();
+        while let Some(cascade) = pending.pop() {
+            if found.insert(cascade.clone()) {
+                let children = self.children_of(&cascade.table);
+                pending
+                    .extend(children.filter_map(|(child, key)| self.follow(&cascade, child, key)));
+            }
+        }
+        found
+    }
+
+    fn children_of(
+        &self,
+        parent: &TableName,
+    ) -> impl Iterator<Item = (&'a TableName, &'a ForeignKey)> {
+        self.children.get(parent).into_iter().flatten().copied()
+    }
+
+    fn follow(&self, parent: &Cascade, child: &TableName, key: &ForeignKey) -> Option<Cascade> {
+        let origins = |name: &String| parent.columns.get(&name.to_lowercase());
+        let reaction = if parent.deletes {
+            key.on_delete?
+        } else {
+            key.parent_columns.iter().find_map(origins)?;
+            key.on_update?
+        };
+        let column = |(name, parent_name): (&String, &String)| {
+            let unknown = [Origin::Unknown, Origin::Unknown];
+            let [before, after] = origins(parent_name).cloned().unwrap_or(unknown);
+            let is_copy = self.is_copy(child, name, &key.parent, parent_name);
+            let after = match reaction {
+                Reaction::SetNull => Origin::Null,
+                // A key of one column has changed for sure, so the child was given the very value.
+                Reaction::Cascade if !parent.deletes && (is_copy || key.columns.len() == 1) => {
+                    after
+                }
+                _ => Origin::Unknown,
+            };
+            let before = if is_copy { before } else { Origin::Unknown };
+            (name.to_lowercase(), [before, after])
+        };
+        Some(Cascade {
+            on_update_of: parent.on_update_of.clone(),
+            table: child.clone(),
+            deletes: parent.deletes && reaction == Reaction::Cascade,
+            columns: key
+                .columns
+                .iter()
+                .zip(&key.parent_columns)
+                .map(column)
+                .collect(),
+        })
+    }
+
+    /// Whether a child's value must be spelt like the parent's that it refers to. Under most
+    /// collations `ABC` and `abc ` both refer to `abc`, and each makes a different cache key.
+    fn is_copy(
+        &self,
+        child: &TableName,
+        name: &str,
+        parent: &TableName,
+        parent_name: &str,
+    ) -> bool {
+        let column = |table, name| self.definitions.get(table)?.column(name);
+        let (Some((own, traits)), Some((theirs, _))) =
+            (column(child, name), column(parent, parent_name))
+        else {
+            return false;
+        };
+        let both = |kind| own.mysql_type.contains(kind) && theirs.mysql_type.contains(kind);
+        match traits.collation.as_str() {
+            "" | "binary" => {
+                own.mysql_type == theirs.mysql_type || both("int") || both("varbinary")
+            }
+            collation if collation.ends_with("0900_bin") || collation.ends_with("nopad_bin") => {
+                both("varchar(") || own.mysql_type == theirs.mysql_type
+            }
+            // CHAR drops the trailing spaces that the comparison ignores.
+            collation if collation.ends_with("_bin") => {
+                own.mysql_type.starts_with("char(") && theirs.mysql_type.starts_with("char(")
+            }
+            _ => false,
+        }
+    }
+}

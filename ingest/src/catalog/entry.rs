@@ -1,0 +1,178 @@
+//! What the reader knows of one table.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use unstale_schemas::{
+    mapping::Interest,
+    table::{Column, Table, TableName},
+    value::ColumnType,
+};
+
+use crate::{
+    mysql::{Definition, Lookup, PunctuationPass, Searched},
+    position::Position,
+    separators::Separators,
+};
+
+/// Stored with the position. A copy that is newer than the position is safe, thanks to `horizon`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub name: TableName,
+    pub lookup: Lookup,
+    /// Where the binlog ended when the definition was read. DDL up to there is already in it, so
+    /// rows that come before such DDL were read with a definition from their future.
+    pub horizon: Position,
+    /// The separators that a finished pass has looked for, by column in lower case.
+    searched: BTreeMap<String, Separators>,
+    /// Keys were widened while a pass was owed, and perhaps not far enough.
+    widened_early: bool,
+    /// `None` for a table that is only an ancestor of mapped ones.
+    #[serde(skip)]
+    pub interest: Option<Interest>,
+    /// What workers are told of a mapped table.
+    #[serde(skip)]
+    pub shared: Table,
+    /// Rows have been decoded with this definition. After a restart they may have been.
+    #[serde(skip, default = "assumed")]
+    pub relied_on: bool,
+    /// How many rows events, of any table, had passed when the definition was read.
+    #[serde(skip)]
+    pub events_before: u64,
+    /// Counts the times that values changed unseen, each of which voids a pass in progress.
+    #[serde(skip)]
+    pub generation: u64,
+}
+
+fn assumed() -> bool {
+    true
+}
+
+impl Entry {
+    pub fn new(name: TableName) -> Self {
+        Self {
+            name,
+            lookup: Lookup::Missing,
+            horizon: Position::default(),
+            searched: BTreeMap::new(),
+            widened_early: false,
+            interest: None,
+            shared: Table::default(),
+            relied_on: false,
+            events_before: 0,
+            generation: 0,
+        }
+    }
+
+    pub fn definition(&self) -> Option<&Definition> {
+        self.lookup.definition()
+    }
+
+    /// Takes on what the rules need now. The stream has not been watching for anything else.
+    pub fn set_interest(&mut self, interest: Option<Interest>) -> bool {
+        self.interest = interest;
+        let before = self.searched.clone();
+        let columns = self.interest.as_ref().map(|interest| &interest.columns);
+        self.searched.retain(|name, searched| {
+            let stops = columns.and_then(|columns| columns.get(name));
+            *searched = searched.among(stops.map_or(&[], Vec::as_slice));
+            !searched.is_empty()
+        });
+        before != self.searched
+    }
+
+    /// Brings `shared` in line with the definition, and says whether that changed it.
+    /// A key column that is gone stays, because keys made from it may still be cached.
+    pub fn share(&mut self) -> bool {
+        let (Some(definition), Some(interest)) = (self.definition(), &self.interest) else {
+            return false;
+        };
+        let mut table = Table {
+            name: self.name.clone(),
+            columns: Vec::new(),
+        };
+        for column in &definition.layout.columns {
+            let mut shared = Column::new(&column.name, &column.mysql_type);
+            shared.holds = self.holds(&column.name).into();
+            table.columns.push(shared);
+        }
+        for name in interest.columns.keys() {
+            if table.column(name).is_none() {
+                table.columns.extend(self.shared.column(name).cloned());
+            }
+        }
+        std::mem::replace(&mut self.shared, table) != self.shared
+    }
+
+    fn holds(&self, column: &str) -> Separators {
+        let column = self.shared.column(column);
+        Separators::of(column.map_or(&[], |column| column.holds.as_bytes()))
+    }
+
+    /// The separators that would be news in a column's values.
+    pub fn watched(&self, name: &str, mysql_type: &str) -> Separators {
+        let interest = self.interest.as_ref();
+        match interest.and_then(|interest| interest.columns.get(&name.to_lowercase())) {
+            Some(stops) if ColumnType::parse(mysql_type).is_free_text() => {
+                Separators::of(stops).without(self.holds(name))
+            }
+            _ => Separators::default(),
+        }
+    }
+
+    /// Records separators seen in a column, and says whether any is new.
+    pub fn note(&mut self, column: &str, found: Separators) -> bool {
+        let holds = self.holds(column);
+        let position = self.shared.position(column);
+        let Some(position) = position.filter(|_| holds.with(found) != holds) else {
+            return false;
+        };
+        self.shared.columns[position].holds = holds.with(found).into();
+        true
+    }
+
+    /// Values changed without the stream showing them.
+    pub fn doubt_values(&mut self) {
+        self.searched.clear();
+        self.generation += 1;
+    }
+
+    /// Notes that keys were widened, and says whether that is worth storing.
+    pub fn note_widening(&mut self) -> bool {
+        let is_news = !self.widened_early && self.owed_pass().is_some();
+        self.widened_early |= is_news;
+        is_news
+    }
+
+    pub fn owed_pass(&self) -> Option<PunctuationPass> {
+        self.interest.as_ref()?;
+        let definition = self.definition()?;
+        let columns = definition.layout.columns.iter().filter_map(|column| {
+            let searched = self.searched.get(&column.name.to_lowercase());
+            let watched = self.watched(&column.name, &column.mysql_type);
+            let sought = watched.without(searched.copied().unwrap_or_default());
+            (!sought.is_empty()).then(|| Searched {
+                name: column.name.clone(),
+                sought,
+                found: Separators::default(),
+            })
+        });
+        let columns: Vec<_> = columns.collect();
+        (!columns.is_empty()).then(|| PunctuationPass::new(self.name.clone(), definition, columns))
+    }
+
+    /// Takes in a pass that began at `generation`, and says whether earlier sweeps fell short.
+    pub fn finish_pass(&mut self, pass: &PunctuationPass, generation: u64) -> bool {
+        let mut fell_short = false;
+        for column in &pass.columns {
+            // Even if the stream has seen it since, the sweep may have gone out before that.
+            fell_short |= self.widened_early && !column.found.is_empty();
+            if generation == self.generation {
+                let searched = self.searched.entry(column.name.to_lowercase()).or_default();
+                *searched = searched.with(column.sought);
+            }
+        }
+        self.widened_early &= self.owed_pass().is_some();
+        fell_short
+    }
+}

@@ -1,0 +1,301 @@
+//! The mapped tables and their ancestors as of the reader's position, and the sweeps that they need.
+
+mod cascade;
+mod ddl;
+mod entry;
+mod sweeps;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+    ops::Bound,
+    sync::Arc,
+};
+
+pub(crate) use cascade::{Cascade, Origin};
+pub(crate) use entry::Entry;
+pub(crate) use sweeps::Reason;
+use unstale_schemas::{
+    mapping::Mappings,
+    state::{catalog_key, published_key},
+    table::TableName,
+};
+
+use self::{cascade::Family, sweeps::Sweeps};
+use crate::{
+    context::Context,
+    error::Result,
+    mysql::{Connection, Endpoint, Lookup, PunctuationPass},
+    options::Columns,
+    position::Position,
+    separators::Separators,
+};
+
+pub(crate) struct Catalog {
+    context: Arc<Context>,
+    endpoint: Endpoint,
+    mappings: Arc<Mappings>,
+    entries: BTreeMap<TableName, Entry>,
+    /// By ancestor, and only those that reach a mapped table.
+    cascades: HashMap<TableName, Vec<Cascade>>,
+    /// Entries to store with the next checkpoint.
+    unsaved: BTreeSet<TableName>,
+    /// Entries to show to workers before the next message.
+    unshared: BTreeSet<TableName>,
+    sweeps: Sweeps,
+    /// Rises whenever what was compiled from the catalog may be out of date.
+    pub revision: u64,
+    /// Rows events of all tables. It starts at 1, for those that passed before a restart.
+    pub events: u64,
+}
+
+impl Catalog {
+    /// Takes up stored entries. [`Catalog::adopt`] must follow.
+    pub fn new(context: Arc<Context>, endpoint: Endpoint, stored: Vec<Entry>) -> Self {
+        Self {
+            context,
+            endpoint,
+            mappings: Arc::default(),
+            entries: stored.into_iter().map(|it| (it.name.clone(), it)).collect(),
+            cascades: HashMap::new(),
+            unsaved: BTreeSet::new(),
+            unshared: BTreeSet::new(),
+            sweeps: Sweeps::default(),
+            revision: 0,
+            events: 1,
+        }
+    }
+
+    /// Follows these mappings from `here` on, and tells workers so.
+    pub async fn adopt(&mut self, mappings: Arc<Mappings>, here: &Position) -> Result<()> {
+        self.mappings = mappings;
+        for name in self.entries.keys().cloned().collect::<Vec<_>>() {
+            self.enrol(&name)?;
+        }
+        let mut connection = self.endpoint.connect().await?;
+        let mut names = self.mapped_tables(&mut connection).await?;
+        names.retain(|name| !self.entries.contains_key(name));
+        self.read(connection, names, here).await?;
+        self.share().await?;
+
+        let source = self.context.source();
+        let all_columns = self.context.options.columns == Columns::All;
+        let published = self.mappings.published(source, all_columns);
+        let store = self.context.log.store();
+        Ok(store.put(&published_key(source), &published).await?)
+    }
+
+    /// Whether the table's rows or its DDL can matter.
+    pub fn tracks(&self, name: &TableName) -> bool {
+        self.entries.contains_key(name) || self.is_mapped(name)
+    }
+
+    fn is_mapped(&self, name: &TableName) -> bool {
+        let mut rules = self.mappings.rules_for(self.context.source(), name);
+        rules.next().is_some()
+    }
+
+    pub fn entry(&self, name: &TableName) -> Option<&Entry> {
+        self.entries.get(name)
+    }
+
+    pub fn cascades(&self, ancestor: &TableName) -> &[Cascade] {
+        self.cascades.get(ancestor).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn mapped_count(&self) -> usize {
+        let entries = self.entries.values();
+        entries
+            .filter(|it| it.interest.is_some() && it.definition().is_some())
+            .count()
+    }
+
+    pub fn forbidden(&self) -> impl Iterator<Item = &TableName> {
+        let entries = self.entries.values();
+        entries
+            .filter(|it| it.lookup == Lookup::Forbidden)
+            .map(|it| &it.name)
+    }
+
+    pub fn rely_on(&mut self, name: &TableName) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.relied_on = true;
+        }
+    }
+
+    /// Looks again at a table that the binlog contradicts, or that could not be read, and says
+    /// whether it has changed. DDL can bypass the binlog, and grants always do.
+    pub async fn recheck(&mut self, name: &TableName, here: &Position) -> Result<bool> {
+        let mut connection = self.endpoint.connect().await?;
+        let lookup = connection.definition(name).await?;
+        if self.entry(name).is_some_and(|entry| entry.lookup == lookup) {
+            connection.close().await;
+            return Ok(false);
+        }
+        self.read(connection, vec![name.clone()], here).await?;
+        Ok(true)
+    }
+
+    /// Whether statement-format DML on these names may change other tables too.
+    pub async fn writes_elsewhere(&self, name: &TableName) -> Result<bool> {
+        let mut connection = self.endpoint.connect().await?;
+        let writes = connection.writes_elsewhere(name).await;
+        connection.close().await;
+        writes
+    }
+
+    async fn mapped_tables(&self, connection: &mut Connection) -> Result<Vec<TableName>> {
+        let mut names = connection.table_names().await?;
+        names.retain(|name| self.is_mapped(name));
+        Ok(names)
+    }
+
+    /// Replaces the definitions of `names`, and adds ancestors that are new.
+    async fn read(
+        &mut self,
+        mut from: Connection,
+        names: Vec<TableName>,
+        here: &Position,
+    ) -> Result<()> {
+        let entries = &self.entries;
+        let family = from
+            .family(names, |name| entries.contains_key(name))
+            .await?;
+        let horizon = from.binlog_end().await?;
+        from.close().await;
+        for (name, lookup) in family {
+            let entry = self.entries.entry(name.clone());
+            let entry = entry.or_insert_with(|| Entry::new(name.clone()));
+            // While the old definition is in doubt, so are the rows that were read with it.
+            if !entry.horizon.has_reached(here) {
+                entry.relied_on = false;
+                entry.events_before = self.events;
+            }
+            entry.lookup = lookup;
+            entry.horizon = horizon.clone();
+            self.unsaved.insert(name.clone());
+            self.enrol(&name)?;
+        }
+        self.relate();
+        Ok(())
+    }
+
+    /// Brings an entry in line with the mappings and with its own definition.
+    fn enrol(&mut self, name: &TableName) -> Result<()> {
+        let Some(entry) = self.entries.get_mut(name) else {
+            return Ok(());
+        };
+        let source = self.context.source();
+        if entry.set_interest(self.mappings.interest(source, name)) {
+            self.unsaved.insert(name.clone());
+        }
+        if entry.shared.columns.is_empty() {
+            let stored = self.context.log.store().get(&catalog_key(source, name))?;
+            entry.shared = stored.unwrap_or_default();
+            entry.shared.name = name.clone();
+        }
+        if entry.share() {
+            self.unshared.insert(name.clone());
+        }
+        Ok(())
+    }
+
+    /// Forgets tables that no longer lead to a mapped one, and works out the cascades afresh.
+    fn relate(&mut self) {
+        let mapped = self.entries.values().filter(|it| it.interest.is_some());
+        let mut pending: Vec<&Entry> = mapped.collect();
+        let mut needed = BTreeSet::new();
+        while let Some(entry) = pending.pop() {
+            if needed.insert(entry.name.clone()) {
+                pending.extend(entry.lookup.parents().filter_map(|it| self.entries.get(it)));
+            }
+        }
+        let unneeded = self
+            .entries
+            .extract_if(.., |name, _| !needed.contains(name));
+        self.unsaved.extend(unneeded.map(|(name, _)| name));
+
+        let defined = self.entries.iter();
+        let family = Family::new(defined.filter_map(|(name, it)| Some((name, it.definition()?))));
+        let is_mapped = |it: &Cascade| self.entries[&it.table].interest.is_some();
+        let cascades = self.entries.keys().map(|name| {
+            let cascades = family.cascades(name).into_iter().filter(is_mapped);
+            (name.clone(), cascades.collect())
+        });
+        self.cascades = cascades.collect();
+        self.revision += 1;
+    }
+
+    /// Makes changed tables durable for workers, who need them to size a sweep.
+    pub async fn share(&mut self) -> Result<()> {
+        if self.unshared.is_empty() {
+            return Ok(());
+        }
+        let source = self.context.source();
+        let entries = self.unshared.iter().filter_map(|it| self.entries.get(it));
+        let tables: Vec<_> = entries
+            .map(|it| (catalog_key(source, &it.name), &it.shared))
+            .collect();
+        self.context.log.store().put_many(&tables).await?;
+        self.unshared.clear();
+        Ok(())
+    }
+
+    /// The entries that changed since the last call. `None` is for one that is forgotten.
+    pub fn take_unsaved(&mut self) -> BTreeMap<TableName, Option<Entry>> {
+        let names = mem::take(&mut self.unsaved).into_iter();
+        names
+            .map(|name| (name.clone(), self.entries.get(&name).cloned()))
+            .collect()
+    }
+
+    pub fn note_separators(&mut self, table: &TableName, column: &str, found: Separators) {
+        if self
+            .entries
+            .get_mut(table)
+            .is_some_and(|it| it.note(column, found))
+        {
+            self.unshared.insert(table.clone());
+            self.revision += 1;
+        }
+    }
+
+    /// Values have been written that the stream did not show, so a pass must look at them.
+    pub fn doubt_values(&mut self, table: &TableName) {
+        if let Some(entry) = self.entries.get_mut(table) {
+            entry.doubt_values();
+            self.unsaved.insert(table.clone());
+        }
+    }
+
+    /// Records that workers will widen some of a table's keys.
+    pub fn note_widening(&mut self, table: &TableName) {
+        if self
+            .entries
+            .get_mut(table)
+            .is_some_and(Entry::note_widening)
+        {
+            self.unsaved.insert(table.clone());
+        }
+    }
+
+    /// The next pass that is owed and its generation, taking tables in turn from `after`.
+    pub fn owed_pass(&self, after: &TableName) -> Option<(PunctuationPass, u64)> {
+        let later = self
+            .entries
+            .range((Bound::Excluded(after), Bound::Unbounded));
+        let mut entries = later.chain(self.entries.range(..=after));
+        entries.find_map(|(_, entry)| Some((entry.owed_pass()?, entry.generation)))
+    }
+
+    pub fn finish_pass(&mut self, pass: &PunctuationPass, generation: u64) {
+        for column in &pass.columns {
+            self.note_separators(&pass.table, &column.name, column.found);
+        }
+        self.unsaved.insert(pass.table.clone());
+        let entry = self.entries.get_mut(&pass.table);
+        if entry.is_some_and(|entry| entry.finish_pass(pass, generation)) {
+            self.sweep(&pass.table, Reason::Separators);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Everything that is said to a MySQL or MariaDB server.
+
+mod connection;
+mod dump;
+mod foreign_key;
+mod lock;
+mod punctuation;
+mod status;
+mod tables;
+
+pub(crate) use connection::{Connection, Endpoint};
+pub(crate) use dump::{Dump, Event};
+pub(crate) use foreign_key::{ForeignKey, Reaction};
+pub(crate) use lock::{Lease, ReaderLock};
+pub(crate) use punctuation::{PunctuationPass, Searched};
+pub(crate) use tables::{Definition, Lookup, folded, qualified};

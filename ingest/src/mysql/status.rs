@@ -1,0 +1,158 @@
+//! Questions about a server's binlog and how far it has got.
+
+use std::{collections::HashMap, fmt::Display, str::FromStr};
+
+use mysql_async::Row;
+
+use super::connection::{Connection, texts};
+use crate::{error::Result, position::Position, row::Flavor};
+
+const SYNTAX_ERROR: u16 = 1064;
+const PRIVILEGE_NEEDED: u16 = 1227;
+
+impl Connection {
+    pub async fn is_writable(&mut self) -> Result<bool> {
+        let [read_only] = self.row("SELECT @@global.read_only").await?;
+        Ok(matches!(read_only.as_str(), "0" | "OFF"))
+    }
+
+    /// The end of the binlog. Every GTID in it lies before its offset.
+    pub async fn binlog_end(&mut self) -> Result<Position> {
+        let mut end = self.nowhere();
+        match self.flavor {
+            Flavor::MariaDb => {
+                let [gtids] = self.row("SELECT @@global.gtid_binlog_pos").await?;
+                end.maria_gtids = self.parse(&gtids)?;
+                end.portable = true;
+            }
+            Flavor::MySql => {
+                let sql = "SELECT @@global.gtid_mode, @@global.gtid_executed";
+                let [mode, gtids] = self.row(sql).await?;
+                if mode == "ON" {
+                    end.gtids = self.parse(&gtids)?;
+                    end.portable = true;
+                }
+            }
+        }
+        let [file, offset, ..] = self.binlog_status().await?;
+        end.file = file;
+        end.offset = self.parse(&offset)?;
+        Ok(end)
+    }
+
+    /// File, offset, and the databases that `binlog-do-db` and `binlog-ignore-db` list.
+    pub async fn binlog_status(&mut self) -> Result<[String; 4]> {
+        let rows = self
+            .renamed("SHOW BINARY LOG STATUS", "SHOW MASTER STATUS")
+            .await?;
+        rows.first().map(texts).ok_or_else(|| {
+            self.unfit(
+                "the binlog is off",
+                "Start the server with log_bin and a server_id set, and without skip-log-bin",
+            )
+        })
+    }
+
+    /// The size of a binlog file, if the server still has it.
+    pub async fn binlog_size(&mut self, file: &str) -> Result<Option<u64>> {
+        let rows = self.rows("SHOW BINARY LOGS").await?;
+        let found = rows.iter().map(texts).find(|[name, _]| name == file);
+        found.map(|[_, size]| self.parse(&size)).transpose()
+    }
+
+    /// One map per replication channel, under MySQL 8.4's column names.
+    pub async fn replica_status(&mut self) -> Result<Vec<HashMap<String, String>>> {
+        let rows = self
+            .renamed("SHOW REPLICA STATUS", "SHOW SLAVE STATUS")
+            .await?;
+        let channel = |row: &Row| {
+            let columns = row.columns_ref().iter().enumerate();
+            let field = |(index, column): (usize, &mysql_async::Column)| {
+                let value = row.get_opt(index).and_then(Result::ok).unwrap_or_default();
+                (column.name_str().replace("Master", "Source"), value)
+            };
+            columns.map(field).collect()
+        };
+        Ok(rows.iter().map(channel).collect())
+    }
+
+    /// How much of the history that `wanted` belongs to a SELECT here is sure to see.
+    pub async fn visible(&mut self, wanted: &Position) -> Result<Position> {
+        let is_source = wanted.server == self.identity;
+        let mut visible = Position::default();
+        match self.flavor {
+            // Its GTID positions run ahead of the storage engine, and the snapshot position does not.
+            Flavor::MariaDb if is_source && !wanted.file.is_empty() => {
+                visible = self.nowhere();
+                let rows = self.rows("SHOW STATUS LIKE 'binlog_snapshot_%'").await?;
+                for [name, value] in rows.iter().map(texts) {
+                    match name.to_ascii_lowercase().as_str() {
+                        "binlog_snapshot_file" => visible.file = value,
+                        "binlog_snapshot_position" => visible.offset = self.parse(&value)?,
+                        _ => {}
+                    }
+                }
+            }
+            Flavor::MariaDb if wanted.has_gtids() => {
+                let [gtids] = self.row("SELECT @@global.gtid_current_pos").await?;
+                visible.maria_gtids = self.parse(&gtids)?;
+            }
+            Flavor::MySql if wanted.has_gtids() => {
+                let [gtids] = self.row("SELECT @@global.gtid_executed").await?;
+                visible.gtids = self.parse(&gtids)?;
+            }
+            Flavor::MySql if !is_source => {
+                visible = self.applied_from(&wanted.server).await?.unwrap_or_default();
+            }
+            // No proof is to be had, so the worker's repeated deletions must do.
+            _ => visible = wanted.clone(),
+        }
+        Ok(visible)
+    }
+
+    /// How far this replica has applied the binlog of `source`, if it reads it directly.
+    pub async fn applied_from(&mut self, source: &str) -> Result<Option<Position>> {
+        for mut channel in self.replica_status().await? {
+            let mut field = |name| channel.remove(name).unwrap_or_default();
+            if field("Source_UUID") == source {
+                return Ok(Some(Position {
+                    server: source.into(),
+                    file: field("Relay_Source_Log_File"),
+                    offset: self.parse(&field("Exec_Source_Log_Pos"))?,
+                    ..Position::default()
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn nowhere(&self) -> Position {
+        Position {
+            server: self.identity.clone(),
+            ..Position::default()
+        }
+    }
+
+    /// Runs a status statement that MySQL 8 renamed, by whichever name this server knows.
+    async fn renamed(&mut self, new: &str, old: &str) -> Result<Vec<Row>> {
+        let dated = self.flavor == Flavor::MariaDb
+            || ["5.", "8.0."].iter().any(|v| self.version.starts_with(v));
+        let (first, second) = if dated { (old, new) } else { (new, old) };
+        let outcome = match self.rows(first).await {
+            Err(error) if error.code() == Some(SYNTAX_ERROR) => self.rows(second).await,
+            outcome => outcome,
+        };
+        match outcome {
+            Err(error) if error.code() == Some(PRIVILEGE_NEEDED) => {
+                let cause = format!("the account may not run {first}");
+                Err(self.lacks_grant(cause, "REPLICATION CLIENT ON *.*").await)
+            }
+            outcome => outcome,
+        }
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self, text: &str) -> Result<T> {
+        let unreadable = |error| self.lost(format!("its answer {text:?} is unreadable: {error}"));
+        text.parse().map_err(unreadable)
+    }
+}

@@ -1,0 +1,240 @@
+//! The durable position, and the heartbeat that goes with it. Both are written off the hot path.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use unstale_schemas::{
+    state::{Heartbeat, heartbeat_key},
+    table::TableName,
+};
+use unstale_transport::Store;
+
+use super::witness::Witness;
+use crate::{
+    catalog::Entry, context::Context, error::Result, message::StoredMessage, mysql::Lease,
+    position::Position, xid::Xid,
+};
+
+const RECHECK: Duration = Duration::from_millis(50);
+/// How long a stopping reader waits for changes to become visible.
+const LAST_WAIT: Duration = Duration::from_millis(500);
+const MOST_WAITING: usize = 4096;
+
+/// Everything before `position` is durably in the log, apart from what is listed here.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub position: Position,
+    /// The messages of XA transactions that are prepared. A commit of any other sweeps.
+    pub prepared: Vec<(Xid, Vec<StoredMessage>)>,
+    /// The servers that had not shown everything before `position`, and are owed a sweep.
+    pub owed: BTreeSet<String>,
+}
+
+fn checkpoint_key(source: &str) -> String {
+    format!("position/{source}")
+}
+
+fn entry_prefix(source: &str) -> String {
+    format!("layout/{source}/")
+}
+
+impl Checkpoint {
+    pub fn load(store: &Store, source: &str) -> Result<Option<Self>> {
+        Ok(store.get(&checkpoint_key(source))?)
+    }
+
+    pub fn load_entries(store: &Store, source: &str) -> Result<Vec<Entry>> {
+        let entries = store.list(&entry_prefix(source))?;
+        Ok(entries.into_iter().map(|(_, entry)| entry).collect())
+    }
+}
+
+/// A checkpoint that may be written once the batches before it are finished.
+pub(crate) struct Candidate {
+    pub checkpoint: Checkpoint,
+    pub batches: u64,
+    pub entries: BTreeMap<TableName, Option<Entry>>,
+    /// Everything committed before this time lies in those batches.
+    pub complete_before_ms: Option<u64>,
+}
+
+pub(crate) struct Checkpointer {
+    context: Arc<Context>,
+    witnesses: Vec<Arc<Witness>>,
+    lease: Lease,
+    waiting: VecDeque<(Instant, Candidate)>,
+    /// Batch counts and times. Unlike candidates, they wait for a slow server without limit.
+    beats: VecDeque<(u64, u64)>,
+    owed: BTreeSet<String>,
+}
+
+impl Checkpointer {
+    pub(super) fn new(context: Arc<Context>, witnesses: Vec<Arc<Witness>>, lease: Lease) -> Self {
+        Self {
+            context,
+            witnesses,
+            lease,
+            waiting: VecDeque::new(),
+            beats: VecDeque::new(),
+            owed: BTreeSet::new(),
+        }
+    }
+
+    /// Returns when the channel has closed, and what could be written has been.
+    pub async fn run(mut self, mut candidates: mpsc::Receiver<Candidate>) -> Result<()> {
+        loop {
+            let is_waiting = !self.waiting.is_empty() || !self.beats.is_empty();
+            tokio::select! {
+                candidate = candidates.recv() => match candidate {
+                    Some(candidate) => self.enqueue(candidate),
+                    None => break,
+                },
+                () = tokio::time::sleep(RECHECK), if is_waiting => {}
+            }
+            self.settle().await?;
+        }
+        let stopped = Instant::now();
+        while !self.waiting.is_empty() && stopped.elapsed() < LAST_WAIT {
+            tokio::time::sleep(RECHECK).await;
+            self.settle().await?;
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, mut candidate: Candidate) {
+        if let Some(before_ms) = candidate.complete_before_ms {
+            self.beats.truncate(MOST_WAITING);
+            self.beats.push_back((candidate.batches, before_ms));
+        }
+        if self.waiting.len() >= MOST_WAITING
+            && let Some((_, earlier)) = self.waiting.pop_back()
+        {
+            candidate = earlier.superseded_by(candidate);
+        }
+        self.waiting.push_back((Instant::now(), candidate));
+    }
+
+    fn debtors(&self, batches: u64) -> BTreeSet<String> {
+        let debtors = self
+            .witnesses
+            .iter()
+            .filter(|it| it.is_owed_within(batches));
+        debtors.map(|witness| witness.name.clone()).collect()
+    }
+
+    /// Writes the newest checkpoint and heartbeat that are due.
+    async fn settle(&mut self) -> Result<()> {
+        let options = &self.context.options;
+        let patience = options.replica_patience + options.replica_lag.unwrap_or_default();
+        let mut due: Option<Candidate> = None;
+        while let Some((since, next)) = self.waiting.front()
+            && (since.elapsed() > patience || self.debtors(next.batches).is_empty())
+            && let Some((_, next)) = self.waiting.pop_front()
+        {
+            due = Some(match due {
+                Some(earlier) => earlier.superseded_by(next),
+                None => next,
+            });
+        }
+        let mut beat = None;
+        while let Some(&(batches, before_ms)) = self.beats.front()
+            && self.debtors(batches).is_empty()
+        {
+            self.beats.pop_front();
+            beat = Some(before_ms);
+        }
+        if let Some(candidate) = &due {
+            self.report(&self.debtors(candidate.batches));
+        }
+        if due.is_some() || beat.is_some() {
+            self.write(due, beat).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes a new starting point durable at once, and says whether the lock allowed it.
+    pub async fn begin(&mut self, candidate: Candidate) -> Result<bool> {
+        self.write(Some(candidate), None).await?;
+        Ok(self.waiting.is_empty())
+    }
+
+    async fn write(&mut self, mut due: Option<Candidate>, beat: Option<u64>) -> Result<()> {
+        // Settled before the flush, so that the flush covers whatever has been paid.
+        if let Some(candidate) = &mut due {
+            candidate.checkpoint.owed = self.debtors(candidate.batches);
+        }
+        let offsets = self.context.log.flush().await?;
+        // Another reader may be at work by now. Ours is about to find out.
+        if !self.lease.holds() {
+            if let Some(candidate) = due {
+                self.waiting.push_front((Instant::now(), candidate));
+            }
+            return Ok(());
+        }
+        let (store, source) = (self.context.log.store(), self.context.source());
+        let mut values = Vec::new();
+        if let Some(candidate) = due {
+            // Entries go first: they may be ahead of the position, but never behind it.
+            for (name, entry) in candidate.entries {
+                let key = format!("{}{}/{name}", entry_prefix(source), name.database.len());
+                match entry {
+                    Some(entry) => values.push((key, Stored::Entry(entry.into()))),
+                    None => store.remove(&key).await?,
+                }
+            }
+            values.push((
+                checkpoint_key(source),
+                Stored::Checkpoint(candidate.checkpoint.into()),
+            ));
+        }
+        if let Some(before_ms) = beat {
+            let earlier = store.get::<Heartbeat>(&heartbeat_key(source))?;
+            let mut all = earlier.map(|it| it.offsets).unwrap_or_default();
+            all.extend(offsets.iter().map(|(lane, next)| (lane.to_string(), *next)));
+            let heartbeat = Heartbeat {
+                before_ms,
+                offsets: all,
+            };
+            values.push((heartbeat_key(source), Stored::Heartbeat(heartbeat)));
+        }
+        Ok(store.put_many(&values).await?)
+    }
+
+    fn report(&mut self, owed: &BTreeSet<String>) {
+        let source = self.context.source();
+        for server in owed.difference(&self.owed) {
+            tracing::error!(
+                source,
+                server,
+                "this server is down or far behind, and applications that read it may cache old \
+                 rows. What it has missed will be invalidated again when it catches up. \
+                 If it is gone for good, remove it from source.replicas"
+            );
+        }
+        for server in self.owed.difference(owed) {
+            tracing::info!(source, server, "this server has caught up");
+        }
+        self.owed.clone_from(owed);
+    }
+}
+
+impl Candidate {
+    fn superseded_by(mut self, mut later: Candidate) -> Candidate {
+        self.entries.append(&mut later.entries);
+        later.entries = self.entries;
+        later
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Stored {
+    Entry(Box<Entry>),
+    Checkpoint(Box<Checkpoint>),
+    Heartbeat(Heartbeat),
+}

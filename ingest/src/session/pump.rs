@@ -1,0 +1,124 @@
+//! The loop that takes what has arrived from the binlog, and publishes it.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use unstale_schemas::mapping::Mappings;
+
+use super::{History, chores::Chores, keeper::joined};
+use crate::{
+    context::Context,
+    error::Result,
+    mysql::{Dump, Event},
+    stream::Translator,
+};
+
+const TICK: Duration = Duration::from_millis(100);
+/// The server sends a heartbeat twice a second. Ticks are counted, and not time, because time also
+/// passes while we wait for the log.
+const SILENT_TICKS: u32 = 80;
+/// Keeps a flood of other tables' events from holding a row back.
+const EVENTS_PER_BATCH: usize = 20_000;
+
+pub(super) struct Pump {
+    pub context: Arc<Context>,
+    pub dump: Dump,
+    pub translator: Translator,
+    pub mappings: watch::Receiver<Arc<Mappings>>,
+    pub chores: Chores,
+    pub checkpointer: AbortOnDropHandle<Result<()>>,
+    /// The session ends with any of these.
+    pub tasks: JoinSet<Result<()>>,
+}
+
+impl Pump {
+    pub async fn run(&mut self, history: &mut History, stop: &CancellationToken) -> Result<()> {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        let allowed = SILENT_TICKS << history.silences.min(6);
+        let (mut silent, mut is_open) = (0, false);
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut stopped => return Ok(()),
+                _ = ticks.tick() => {
+                    silent += 1;
+                    if silent > allowed {
+                        history.silences += 1;
+                        return Err(self.dump.lost(format!("no heartbeat in {:?}", TICK * allowed)));
+                    }
+                    self.tick(is_open).await?;
+                }
+                event = self.dump.next() => {
+                    silent = 0;
+                    self.drain(event?).await?;
+                    if !std::mem::replace(&mut is_open, true) {
+                        history.has_been_ready = true;
+                        self.context.metrics.active.set(1);
+                        self.chores.report_readiness(&self.translator);
+                    }
+                }
+            }
+            if self.translator.is_between_transactions() {
+                self.follow_mappings().await?;
+            }
+        }
+    }
+
+    /// Handles every event that is waiting, up to a batch. An idle source's row goes out alone.
+    async fn drain(&mut self, first: Event) -> Result<()> {
+        self.translator.handle(&first).await?;
+        drop(first);
+        for _ in 0..EVENTS_PER_BATCH {
+            let is_due = self.chores.has_new_mappings && self.translator.is_between_transactions();
+            if self.translator.is_full() || is_due {
+                break;
+            }
+            match self.dump.next_waiting() {
+                Some(event) => self.translator.handle(&event?).await?,
+                None => break,
+            }
+        }
+        self.translator.publish().await
+    }
+
+    async fn tick(&mut self, is_open: bool) -> Result<()> {
+        if let Some(ended) = self.tasks.try_join_next() {
+            joined(ended)?;
+        }
+        if self.checkpointer.is_finished() {
+            joined((&mut self.checkpointer).await)?;
+        }
+        self.chores.has_new_mappings |= self.mappings.has_changed().unwrap_or(false);
+        if is_open {
+            self.chores.run(&mut self.translator).await?;
+        }
+        Ok(())
+    }
+
+    async fn follow_mappings(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.chores.has_new_mappings) {
+            let mappings = Arc::clone(&self.mappings.borrow_and_update());
+            let here = self.translator.here();
+            self.translator.catalog.adopt(mappings, &here).await?;
+            let tables = self.translator.catalog.mapped_count();
+            tracing::info!(
+                source = self.context.source(),
+                tables,
+                "the reader follows the new mappings"
+            );
+            self.chores.report_readiness(&self.translator);
+        }
+        Ok(())
+    }
+
+    /// Stores how far the session got, so that the next one repeats little.
+    pub async fn close(mut self) -> Result<()> {
+        drop(self.dump);
+        self.translator.publish().await?;
+        self.chores.finish(&mut self.translator).await;
+        joined(self.checkpointer.await)
+    }
+}

@@ -1,0 +1,161 @@
+//! Ties table ids to feeds. A table map comes before every statement, so a repeated one is
+//! recognised by its bytes, and never parsed.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use unstale_schemas::table::TableName;
+
+use super::feed::Feed;
+use crate::{
+    catalog::{Catalog, Reason},
+    error::Result,
+    mysql::folded,
+    options::Columns,
+    position::Position,
+    row::{Flavor, TableMap, table_id},
+};
+
+const MOST_REMEMBERED: usize = 16_384;
+/// The table id and the flags, which differ between maps of one table.
+const PREAMBLE_BYTES: usize = 8;
+
+pub(super) enum Binding {
+    Ignored,
+    Decoded(TableName, Box<Feed>),
+    /// The table matters, but its rows cannot be read.
+    Blind(TableName),
+}
+
+pub(super) struct Bindings {
+    remembered: HashMap<Box<[u8]>, Arc<Binding>>,
+    /// The catalog's revision when they were made.
+    revision: u64,
+    /// The tables of the current statement. Ids mean nothing beyond it.
+    current: Vec<(u64, Arc<Binding>)>,
+    flavor: Flavor,
+    folds_names: bool,
+    columns: Columns,
+}
+
+impl Bindings {
+    pub fn new(flavor: Flavor, folds_names: bool, columns: Columns) -> Self {
+        Self {
+            remembered: HashMap::default(),
+            revision: 0,
+            current: Vec::new(),
+            flavor,
+            folds_names,
+            columns,
+        }
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Binding> {
+        let found = self.current.iter().rev().find(|(bound, _)| *bound == id);
+        found.map(|(_, binding)| &**binding)
+    }
+
+    pub fn end_statement(&mut self) {
+        self.current.clear();
+    }
+
+    /// Binds a table map if it has been seen before.
+    pub fn rebind(&mut self, body: &[u8], catalog: &Catalog) -> bool {
+        if self.revision == catalog.revision
+            && let Some(binding) = body
+                .get(PREAMBLE_BYTES..)
+                .and_then(|it| self.remembered.get(it))
+            && let Ok(id) = table_id(body)
+        {
+            self.current.push((id, Arc::clone(binding)));
+            return true;
+        }
+        false
+    }
+
+    /// Binds a new table map. One that cannot be read leaves its rows unbound.
+    pub async fn bind(
+        &mut self,
+        body: &[u8],
+        catalog: &mut Catalog,
+        here: &Position,
+    ) -> Result<()> {
+        let (Ok(id), Ok(name), Some(identity)) = (
+            table_id(body),
+            TableMap::name(body),
+            body.get(PREAMBLE_BYTES..),
+        ) else {
+            return Ok(());
+        };
+        let name = folded(name, self.folds_names);
+        let binding = Arc::new(match TableMap::parse(body, self.flavor) {
+            _ if !catalog.tracks(&name) => Binding::Ignored,
+            Ok(map) => self.resolve(&map, name, catalog, here).await?,
+            Err(_) => Binding::Blind(name),
+        });
+        if self.revision != catalog.revision || self.remembered.len() >= MOST_REMEMBERED {
+            self.remembered.clear();
+            self.revision = catalog.revision;
+        }
+        self.remembered
+            .insert(identity.into(), Arc::clone(&binding));
+        self.current.push((id, binding));
+        Ok(())
+    }
+
+    async fn resolve(
+        &self,
+        map: &TableMap,
+        name: TableName,
+        catalog: &mut Catalog,
+        here: &Position,
+    ) -> Result<Binding> {
+        if catalog.entry(&name).is_none() {
+            catalog.recheck(&name, here).await?;
+        }
+        let mut outcome = self.compile(map, &name, catalog);
+        // With no DDL left to come, the definition should fit exactly, hidden columns apart.
+        let is_suspect = catalog.entry(&name).is_some_and(|entry| {
+            let width = entry.definition().map(|it| it.layout.columns.len());
+            (outcome.is_err() || width != Some(map.column_count()))
+                && !entry.horizon.has_reached(here)
+        });
+        if is_suspect && catalog.recheck(&name, here).await? {
+            catalog.sweep_family(&name, Reason::Layout);
+            outcome = self.compile(map, &name, catalog);
+        }
+        Ok(match outcome {
+            Ok(feed) => Binding::Decoded(name, Box::new(feed)),
+            Err(cause) => {
+                tracing::warn!(
+                    table = ?name.to_string(),
+                    "its rows cannot be read at {here}, so they sweep it: {cause}. \
+                     With binlog_row_metadata=FULL, the binlog names its own columns"
+                );
+                catalog.rely_on(&name);
+                Binding::Blind(name)
+            }
+        })
+    }
+
+    fn compile(
+        &self,
+        map: &TableMap,
+        name: &TableName,
+        catalog: &mut Catalog,
+    ) -> Result<Feed, String> {
+        let known = catalog.entry(name).and_then(|entry| entry.definition());
+        let known = known.map(|definition| &definition.layout);
+        let layout = match (map.layout(known), known) {
+            (Some(logged), _) => logged,
+            (None, Some(known)) => {
+                let layout = known.clone();
+                catalog.rely_on(name);
+                layout
+            }
+            (None, None) => return Err("it is gone, or the account may not read it".into()),
+        };
+        let feed = Feed::compile(map, &layout, name, catalog, self.columns);
+        feed.map_err(|misfit| misfit.to_string())
+    }
+}

@@ -1,0 +1,390 @@
+//! How one table map's rows become changes to mapped tables. Compiled once, and run for every row.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use unstale_schemas::{
+    canal::{Cell, Change, Envelope},
+    table::{Column, Table, TableName, same_name},
+};
+use unstale_transport::Topic;
+
+use super::batch::{Batch, Channel, RowChange};
+use crate::{
+    catalog::{Cascade, Catalog, Entry, Origin},
+    options::Columns,
+    row::{Layout, Malformed, Misfit, Plan, Row, RowKind, RowsEvent, Scratch, TableMap, Value},
+    separators::Separators,
+};
+
+/// A buffer that one huge value has grown is not kept.
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+type Cells<'a> = SmallVec<[Cell<'a>; 8]>;
+
+pub(super) struct Feed {
+    plan: Plan,
+    slots: usize,
+    /// The table's own columns, when it is mapped. They are the first slots.
+    own: Option<Own>,
+    cascades: Vec<Descendant>,
+}
+
+struct Own {
+    outlet: Outlet,
+    width: usize,
+    /// For whole rows: a hasher that has seen the table's name, and the primary key's slots.
+    partitioner: Option<(crc32fast::Hasher, Vec<usize>)>,
+}
+
+struct Descendant {
+    outlet: Outlet,
+    change: Change,
+    follows: RowKind,
+    /// An update cascades only if one of these slots differs. `None` is a column we cannot see.
+    triggers: Vec<Option<usize>>,
+    origins: Vec<[Origin<usize>; 2]>,
+    changed: Vec<usize>,
+}
+
+struct Outlet {
+    channel: Arc<Channel>,
+    /// Columns that may come to hold a separator that they are not yet known to.
+    watched: Vec<(usize, Separators)>,
+}
+
+/// Memory that every feed reuses.
+#[derive(Default)]
+pub(super) struct Workspace {
+    scratch: Scratch,
+    buffers: Vec<[String; 2]>,
+    changed: Vec<usize>,
+}
+
+/// Where a rows event's changes go.
+pub(super) struct Output<'a> {
+    pub batch: &'a mut Batch,
+    pub catalog: &'a mut Catalog,
+    pub event_ms: u64,
+    /// Whether the server ran cascades for this event without logging them.
+    pub hides_cascades: bool,
+}
+
+/// The columns of a layout that have been given slots.
+struct Slots<'a> {
+    layout: &'a Layout,
+    wanted: Vec<usize>,
+}
+
+impl Slots<'_> {
+    fn of(&mut self, name: &str) -> Option<usize> {
+        let mut columns = self.layout.columns.iter();
+        let index = columns.position(|column| same_name(&column.name, name))?;
+        let slot = self.wanted.iter().position(|wanted| *wanted == index);
+        slot.or_else(|| {
+            self.wanted.push(index);
+            Some(self.wanted.len() - 1)
+        })
+    }
+}
+
+impl Feed {
+    pub fn compile(
+        map: &TableMap,
+        layout: &Layout,
+        name: &TableName,
+        catalog: &Catalog,
+        columns: Columns,
+    ) -> Result<Self, Misfit> {
+        let wanted = Vec::new();
+        let mut slots = Slots { layout, wanted };
+        let entry = catalog.entry(name);
+        let own = entry.and_then(|entry| Own::new(entry, &mut slots, columns));
+        let descendant = |cascade: &Cascade| {
+            Descendant::new(cascade, catalog.entry(&cascade.table)?, &mut slots)
+        };
+        let cascades = catalog
+            .cascades(name)
+            .iter()
+            .filter_map(descendant)
+            .collect();
+        Ok(Self {
+            plan: Plan::compile(map, layout, &slots.wanted)?,
+            slots: slots.wanted.len(),
+            own,
+            cascades,
+        })
+    }
+
+    pub fn run(
+        &self,
+        event: &RowsEvent<'_>,
+        workspace: &mut Workspace,
+        output: &mut Output<'_>,
+    ) -> Result<(), Malformed> {
+        let cascades = if output.hides_cascades {
+            &self.cascades[..]
+        } else {
+            &[]
+        };
+        let cascades = || cascades.iter().filter(|it| it.follows == event.kind);
+        if self.own.is_none() && cascades().next().is_none() {
+            return Ok(());
+        }
+        let Workspace {
+            scratch,
+            buffers,
+            changed,
+        } = workspace;
+        if buffers.len() < self.slots {
+            buffers.resize_with(self.slots, Default::default);
+        }
+        let buffers = &mut buffers[..self.slots];
+        let mut rows = self.plan.rows(event, scratch)?;
+        while let Some(row) = rows.next_row()? {
+            let (mut before, mut after) = (Cells::new(), Cells::new());
+            render(&row, event.kind, buffers, &mut before, &mut after);
+            for descendant in cascades() {
+                descendant.follow(&row, &before, &after, output);
+            }
+            if let Some(own) = &self.own {
+                changed.clear();
+                if event.kind == RowKind::Update && own.outlet.channel.names.is_some() {
+                    changed.extend(row.changed());
+                }
+                own.send(event.kind, [&mut before, &mut after], changed, output);
+            }
+        }
+        for buffer in buffers.as_flattened_mut() {
+            if buffer.capacity() > KEPT_BUFFER_BYTES {
+                *buffer = String::new();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fills in the images that this kind of row has.
+fn render<'a>(
+    row: &'a Row<'_>,
+    kind: RowKind,
+    buffers: &'a mut [[String; 2]],
+    before: &mut Cells<'a>,
+    after: &mut Cells<'a>,
+) {
+    let cell = |value| match value {
+        Value::Text(text) => Cell::Text(text),
+        Value::Null => Cell::Null,
+        Value::Unknown => Cell::Unknown,
+    };
+    for (slot, [old, new]) in buffers.iter_mut().enumerate() {
+        match kind {
+            RowKind::Insert => after.push(cell(row.after(slot, new))),
+            RowKind::Delete => before.push(cell(row.before(slot, old))),
+            RowKind::Update => {
+                let value = cell(row.after(slot, new));
+                after.push(value);
+                before.push(if row.differs(slot) {
+                    cell(row.before(slot, old))
+                } else {
+                    value
+                });
+            }
+        }
+    }
+}
+
+impl Own {
+    fn new(entry: &Entry, slots: &mut Slots<'_>, columns: Columns) -> Option<Self> {
+        let interest = entry.interest.as_ref()?;
+        let layout = slots.layout;
+        let mut published = Vec::new();
+        for column in &layout.columns {
+            if columns == Columns::All || interest.columns.contains_key(&column.name.to_lowercase())
+            {
+                slots.of(&column.name);
+                published.push(Column::new(&column.name, &column.mysql_type));
+            }
+        }
+        let partitioner = (columns == Columns::All).then(|| {
+            let mut hasher = crc32fast::Hasher::new();
+            hasher.update(entry.name.to_string().as_bytes());
+            let key = primary_key(entry).iter().filter_map(|name| slots.of(name));
+            (hasher, key.collect())
+        });
+        let names = layout.columns.iter().map(|column| column.name.clone());
+        let names = interest.needs_changed.then(|| names.collect());
+        Some(Self {
+            width: published.len(),
+            outlet: Outlet::new(entry, published, Topic::Changes, names),
+            partitioner,
+        })
+    }
+
+    fn send<'c>(
+        &self,
+        kind: RowKind,
+        [before, after]: [&mut [Cell<'c>]; 2],
+        changed: &[usize],
+        output: &mut Output<'_>,
+    ) {
+        let (change, before, cells) = match kind {
+            RowKind::Insert => (Change::Insert, &mut [][..], after),
+            RowKind::Update => (Change::Update, &mut before[..self.width], after),
+            RowKind::Delete => (Change::Delete, &mut [][..], before),
+        };
+        let partition = self.partitioner.as_ref().map(|(hasher, key)| {
+            let mut hasher = hasher.clone();
+            for slot in key {
+                if let Cell::Text(text) = cells[*slot] {
+                    hasher.update(text.as_bytes());
+                }
+            }
+            hasher.finalize() % output.batch.partitions
+        });
+        let row = RowChange {
+            change,
+            before,
+            cells: &mut cells[..self.width],
+            changed,
+            partition,
+            event_ms: output.event_ms,
+        };
+        self.outlet.send(row, output);
+    }
+}
+
+impl Descendant {
+    fn new(cascade: &Cascade, entry: &Entry, slots: &mut Slots<'_>) -> Option<Self> {
+        let interest = entry.interest.as_ref()?;
+        let columns = interest
+            .columns
+            .keys()
+            .filter_map(|name| entry.shared.column(name));
+        let columns: Vec<Column> = columns.cloned().collect();
+        let mut resolve = |origin: &Origin<String>| match origin {
+            Origin::Unknown => Origin::Unknown,
+            Origin::Null => Origin::Null,
+            Origin::Before(name) => slots.of(name).map_or(Origin::Unknown, Origin::Before),
+            Origin::After(name) => slots.of(name).map_or(Origin::Unknown, Origin::After),
+        };
+        let origins = columns.iter().map(|column| {
+            let known = cascade.columns.get(&column.name.to_lowercase());
+            known.map_or([Origin::Unknown, Origin::Unknown], |it| {
+                it.each_ref().map(&mut resolve)
+            })
+        });
+        let origins = origins.collect();
+        // A generated column may have changed along with the foreign key.
+        let traits = &entry.definition()?.traits;
+        let is_plain = traits
+            .iter()
+            .all(|it| matches!(&*it.generator, "" | "auto_increment"));
+        let names = is_plain.then(|| cascade.columns.keys().cloned().collect());
+        Some(Self {
+            outlet: Outlet::new(entry, columns, Topic::Control, names),
+            change: if cascade.deletes {
+                Change::Delete
+            } else {
+                Change::Update
+            },
+            follows: match cascade.on_update_of.is_empty() {
+                true => RowKind::Delete,
+                false => RowKind::Update,
+            },
+            triggers: cascade
+                .on_update_of
+                .iter()
+                .map(|name| slots.of(name))
+                .collect(),
+            origins,
+            changed: (0..cascade.columns.len()).collect(),
+        })
+    }
+
+    fn follow(
+        &self,
+        row: &Row<'_>,
+        before: &[Cell<'_>],
+        after: &[Cell<'_>],
+        output: &mut Output<'_>,
+    ) {
+        let differs = |slot: &Option<usize>| slot.is_none_or(|slot| row.differs(slot));
+        if self.follows == RowKind::Update && !self.triggers.iter().any(differs) {
+            return;
+        }
+        let image = |side: usize| -> Cells<'_> {
+            let cell = |origins: &[Origin<usize>; 2]| match origins[side] {
+                Origin::Unknown => Cell::Unknown,
+                Origin::Null => Cell::Null,
+                Origin::Before(slot) => before.get(slot).copied().unwrap_or_default(),
+                Origin::After(slot) => after.get(slot).copied().unwrap_or_default(),
+            };
+            self.origins.iter().map(cell).collect()
+        };
+        let (mut old, mut new) = match self.change {
+            Change::Update => (image(0), image(1)),
+            _ => (Cells::new(), image(0)),
+        };
+        let row = RowChange {
+            change: self.change,
+            before: &mut old,
+            cells: &mut new,
+            changed: &self.changed,
+            partition: None,
+            event_ms: output.event_ms,
+        };
+        self.outlet.send(row, output);
+    }
+}
+
+impl Outlet {
+    fn new(entry: &Entry, columns: Vec<Column>, topic: Topic, names: Option<Vec<String>>) -> Self {
+        let watched = columns
+            .iter()
+            .map(|it| entry.watched(&it.name, &it.mysql_type));
+        let watched = watched
+            .enumerate()
+            .filter(|(_, it)| !it.is_empty())
+            .collect();
+        let name = entry.name.clone();
+        // Rows of a cascade share their unknown primary key, which is not what a key promises.
+        let key = if topic == Topic::Changes {
+            primary_key(entry)
+        } else {
+            &[]
+        };
+        let envelope = Arc::new(Envelope::new(Table { name, columns }, key));
+        let channel = Arc::new(Channel {
+            envelope,
+            topic,
+            names,
+        });
+        Self { channel, watched }
+    }
+
+    fn send(&self, row: RowChange<'_, '_>, output: &mut Output<'_>) {
+        let table = self.channel.envelope.table();
+        for &(at, watched) in &self.watched {
+            let is_new = row.change != Change::Delete && row.before.get(at) != Some(&Cell::Unknown);
+            if is_new && row.cells[at] == Cell::Unknown {
+                output.catalog.doubt_values(&table.name);
+            }
+            for cell in [row.cells.get(at), row.before.get(at)] {
+                if let Some(Cell::Text(text)) = cell
+                    && let found = watched.among(text.as_bytes())
+                    && !found.is_empty()
+                {
+                    output
+                        .catalog
+                        .note_separators(&table.name, &table.columns[at].name, found);
+                }
+            }
+        }
+        output.batch.push(&self.channel, row);
+    }
+}
+
+fn primary_key(entry: &Entry) -> &[String] {
+    entry.definition().map_or(&[], |it| &it.primary_key)
+}

@@ -1,0 +1,292 @@
+//! Turns binlog events into published messages.
+
+mod batch;
+mod bindings;
+mod feed;
+mod progress;
+mod statements;
+mod xa;
+
+use std::{collections::HashMap, sync::Arc};
+
+use unstale_schemas::table::TableName;
+
+use self::{
+    batch::Batch,
+    bindings::{Binding, Bindings},
+    feed::{Output, Workspace},
+    progress::Progress,
+    xa::XaTransactions,
+};
+use crate::{
+    catalog::{Catalog, Reason},
+    context::Context,
+    error::Result,
+    gtid::{Gtid, MariaGtidEvent},
+    mysql::{Connection, Event},
+    position::{Position, TransactionId},
+    publish::{Candidate, Checkpoint, Publisher},
+    row::{RowKind, RowsEvent},
+};
+
+/// Event types, as the servers number them.
+mod kind {
+    pub const QUERY: u8 = 2;
+    pub const ROTATE: u8 = 4;
+    pub const FORMAT_DESCRIPTION: u8 = 15;
+    pub const XID: u8 = 16;
+    pub const EXECUTE_LOAD_QUERY: u8 = 18;
+    pub const TABLE_MAP: u8 = 19;
+    pub const HEARTBEAT: u8 = 27;
+    pub const GTID: u8 = 33;
+    pub const ANONYMOUS_GTID: u8 = 34;
+    pub const XA_PREPARE: u8 = 38;
+    pub const TRANSACTION_PAYLOAD: u8 = 40;
+    pub const TAGGED_GTID: u8 = 42;
+    pub const MARIADB_GTID: u8 = 162;
+    pub const MARIADB_COMPRESSED_QUERY: u8 = 165;
+
+    /// Stop, a statement's variables and file blocks, comments, GTID lists, group membership,
+    /// and MariaDB's checkpoint and encryption marks.
+    pub const CHANGING_NOTHING: [u8; 16] = [
+        3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164,
+    ];
+    /// These never come out of a compressed transaction.
+    pub const OUTERMOST: [u8; 5] = [ROTATE, HEARTBEAT, GTID, ANONYMOUS_GTID, TAGGED_GTID];
+}
+
+pub(crate) struct Translator {
+    context: Arc<Context>,
+    pub catalog: Catalog,
+    publisher: Publisher,
+    progress: Progress,
+    bindings: Bindings,
+    workspace: Workspace,
+    batch: Batch,
+    xa: XaTransactions,
+    folds_names: bool,
+    /// Which names that statements have written to are views or have triggers.
+    writes_elsewhere: HashMap<TableName, bool>,
+    /// When the latest transaction was written, in seconds by the server's clock.
+    pub latest_timestamp: u32,
+}
+
+impl Translator {
+    pub fn new(
+        context: Arc<Context>,
+        server: &Connection,
+        from: Checkpoint,
+        catalog: Catalog,
+        publisher: Publisher,
+    ) -> Self {
+        let options = &context.options;
+        Self {
+            catalog,
+            publisher,
+            progress: Progress::new(from.position),
+            bindings: Bindings::new(server.flavor, server.folds_names, options.columns),
+            workspace: Workspace::default(),
+            batch: Batch::new(&context.log),
+            xa: XaTransactions::new(from.prepared, options.spool_dir.clone()),
+            folds_names: server.folds_names,
+            writes_elsewhere: HashMap::new(),
+            latest_timestamp: 0,
+            context,
+        }
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.progress.settled
+    }
+
+    pub fn here(&self) -> Position {
+        self.progress.here()
+    }
+
+    pub fn is_between_transactions(&self) -> bool {
+        self.progress.is_between_transactions()
+    }
+
+    /// Whether the position is past this earlier end of the binlog.
+    pub fn has_passed(&mut self, end: &Position) -> bool {
+        let position = &mut self.progress.settled;
+        let has_passed = position.has_reached(end);
+        if has_passed {
+            position.absorb(end);
+        }
+        has_passed
+    }
+
+    pub fn is_withholding(&self) -> bool {
+        self.xa.is_open()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.batch.is_full()
+    }
+
+    pub async fn handle(&mut self, event: &Event) -> Result<()> {
+        let (kind, body) = (event.kind(), event.body());
+        if self.progress.is_packed() && kind::OUTERMOST.contains(&kind) {
+            // The driver yields nothing for a payload that it cannot unpack.
+            self.unreadable("a compressed transaction is damaged");
+            self.progress.commit();
+        }
+        if !self.progress.is_packed() && kind != kind::FORMAT_DESCRIPTION {
+            event.verify()?;
+            // A heartbeat is for the file that it names.
+            if kind != kind::HEARTBEAT || body == self.position().file.as_bytes() {
+                self.progress.pass(event.end_offset());
+            }
+        }
+        match kind {
+            kind::TABLE_MAP => {
+                if !self.bindings.rebind(body, &self.catalog) {
+                    let here = self.here();
+                    Box::pin(self.bindings.bind(body, &mut self.catalog, &here)).await?;
+                }
+            }
+            _ if RowsEvent::handles(kind) => self.rows(event),
+            kind::XID if !self.xa.is_open() => self.commit(),
+            kind::XID => Box::pin(self.commit_open_xa()).await?,
+            kind::QUERY | kind::EXECUTE_LOAD_QUERY | kind::MARIADB_COMPRESSED_QUERY => {
+                self.query(event).await?;
+            }
+            kind::ANONYMOUS_GTID => self.begin(event, Some(TransactionId::Anonymous)),
+            kind::GTID => self.begin(event, Gtid::from_event(body).ok().map(TransactionId::MySql)),
+            kind::TAGGED_GTID => {
+                let gtid = Gtid::from_tagged_event(body).ok();
+                self.begin(event, gtid.map(TransactionId::MySql));
+            }
+            kind::MARIADB_GTID => self.begin_in_mariadb(event).await?,
+            kind::XA_PREPARE => Box::pin(self.prepare_xa(body)).await?,
+            kind::TRANSACTION_PAYLOAD => self.progress.unpack(),
+            _ => self.aside(event)?,
+        }
+        Ok(())
+    }
+
+    /// Handles an event that belongs to no transaction, or that is of no use in one.
+    fn aside(&mut self, event: &Event) -> Result<()> {
+        match event.kind() {
+            kind::ROTATE => {
+                let (file, offset) = event.rotation()?;
+                self.progress.rotate(file, offset);
+                self.xa.take_open();
+            }
+            kind::FORMAT_DESCRIPTION => {
+                self.progress.describe_file(event.timestamp())?;
+                self.progress.pass(event.end_offset());
+            }
+            kind::HEARTBEAT => {}
+            kind if kind::CHANGING_NOTHING.contains(&kind) || event.is_ignorable() => {}
+            // That includes the incident event, by which the server admits to losing changes.
+            kind => self.unreadable(&format!("an event of type {kind} may hide changes")),
+        }
+        self.progress.settle();
+        Ok(())
+    }
+
+    /// A GTID that cannot be read leaves us to resume by file.
+    fn begin(&mut self, event: &Event, id: Option<TransactionId>) {
+        self.latest_timestamp = event.timestamp();
+        self.progress.begin(id.unwrap_or(TransactionId::Anonymous));
+    }
+
+    async fn begin_in_mariadb(&mut self, event: &Event) -> Result<()> {
+        let parsed = MariaGtidEvent::parse(event.server_id(), event.body()).ok();
+        self.begin(
+            event,
+            parsed.as_ref().map(|it| TransactionId::MariaDb(it.gtid)),
+        );
+        if parsed.as_ref().is_none_or(|it| !it.standalone) {
+            self.progress.make_explicit();
+        }
+        if parsed.is_some_and(|it| it.prepares_xa.is_some()) {
+            Box::pin(self.start_xa()).await?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        self.bindings.end_statement();
+        self.progress.commit();
+    }
+
+    fn rows(&mut self, event: &Event) {
+        self.catalog.events += 1;
+        let Ok(rows) = RowsEvent::parse(event.kind(), event.body()) else {
+            return self.unreadable("a rows event is damaged");
+        };
+        let hides_cascades = rows.kind != RowKind::Insert && !rows.skips_foreign_keys;
+        let unread = match self.bindings.get(rows.table_id) {
+            Some(Binding::Ignored) => None,
+            Some(Binding::Blind(name)) => Some(name),
+            Some(Binding::Decoded(name, feed)) => {
+                let mut output = Output {
+                    batch: &mut self.batch,
+                    catalog: &mut self.catalog,
+                    event_ms: u64::from(event.timestamp()) * 1000,
+                    hides_cascades,
+                };
+                let outcome = feed.run(&rows, &mut self.workspace, &mut output);
+                outcome.is_err().then_some(name)
+            }
+            // A server ends some statements with an empty event for a table that does not exist.
+            None if rows.table_id == 0x00ff_ffff => None,
+            None => return self.unreadable("a rows event has no table map"),
+        };
+        match unread {
+            Some(name) if hides_cascades => self.catalog.sweep_family(name, Reason::Layout),
+            Some(name) => self.catalog.sweep(name, Reason::Layout),
+            None => {}
+        }
+        if rows.ends_statement {
+            self.bindings.end_statement();
+        }
+    }
+
+    fn unreadable(&mut self, what: &str) {
+        if !self.catalog.has_sweeps() {
+            let (source, position) = (self.context.source(), self.here().to_string());
+            tracing::error!(source, position, "{what}, so every mapped table is swept");
+        }
+        self.catalog.sweep_everything(Reason::Unreadable);
+    }
+
+    /// Publishes the rows and the sweeps that are waiting.
+    pub async fn publish(&mut self) -> Result<()> {
+        self.catalog.share().await?;
+        if self.batch.is_empty() && !self.catalog.has_sweeps() {
+            return Ok(());
+        }
+        let here = self.here();
+        let mut messages = self.batch.finish(&self.context, &mut self.catalog, &here);
+        self.catalog.take_sweeps(&mut messages);
+        self.xa.withhold(&mut messages);
+        if messages.is_empty() {
+            return Ok(());
+        }
+        self.publisher.publish(&messages, here).await
+    }
+
+    /// A checkpoint for the position. Everything before it must have been published.
+    /// There is none at an offset that the protocol cannot ask for.
+    pub fn candidate(&mut self, complete_before_ms: Option<u64>) -> Option<Candidate> {
+        debug_assert!(self.batch.is_empty() && !self.catalog.has_sweeps());
+        if !self.position().portable && u32::try_from(self.position().offset).is_err() {
+            return None;
+        }
+        let checkpoint = Checkpoint {
+            position: self.position().clone(),
+            prepared: self.xa.stored(self.context.log.max_message_bytes() / 2),
+            ..Checkpoint::default()
+        };
+        Some(Candidate {
+            checkpoint,
+            batches: self.publisher.batches(),
+            entries: self.catalog.take_unsaved(),
+            complete_before_ms,
+        })
+    }
+}

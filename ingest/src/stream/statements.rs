@@ -1,0 +1,155 @@
+//! Query events: the bounds of transactions, XA, DDL, and writes that are logged as statements.
+
+use unstale_schemas::table::TableName;
+
+use super::{Translator, xa::Withheld};
+use crate::{
+    catalog::Reason,
+    error::Result,
+    mysql::{Event, folded},
+    statement::{Action, Query, Statement, TableChange},
+    xid::Xid,
+};
+
+const MOST_REMEMBERED: usize = 4096;
+
+impl Translator {
+    pub(super) async fn query(&mut self, event: &Event) -> Result<()> {
+        let query = Query::parse(event.kind(), event.body());
+        match query.map_or(Statement::Unknown, |query| query.classify()) {
+            Statement::Begin => self.progress.make_explicit(),
+            // A rollback is logged only for the sake of changes that it could not undo.
+            Statement::Commit | Statement::Rollback if !self.xa.is_open() => self.commit(),
+            other => Box::pin(self.statement(other)).await?,
+        }
+        Ok(())
+    }
+
+    async fn statement(&mut self, statement: Statement) -> Result<()> {
+        match statement {
+            Statement::Begin | Statement::XaEnd(_) => {}
+            Statement::Commit | Statement::Rollback => return self.commit_open_xa().await,
+            Statement::XaStart(_) => self.start_xa().await?,
+            Statement::XaCommit(_) | Statement::XaRollback(_) if self.xa.is_open() => {
+                return self.commit_open_xa().await;
+            }
+            Statement::XaCommit(xid) => {
+                let withheld = self.xa.take_prepared(&xid);
+                return self.commit_xa(withheld).await;
+            }
+            Statement::XaRollback(xid) => {
+                self.xa.take_prepared(&xid);
+                self.commit();
+            }
+            Statement::Dml(tables) => self.write(tables).await?,
+            other => self.define(other).await?,
+        }
+        if !self.progress.is_explicit() {
+            self.commit();
+        }
+        Ok(())
+    }
+
+    async fn define(&mut self, statement: Statement) -> Result<()> {
+        if !self.progress.is_explicit() {
+            // It may have made a view or a trigger.
+            self.writes_elsewhere.clear();
+        }
+        if statement == Statement::Harmless {
+            return Ok(());
+        }
+        // Reading definitions can take a while, and earlier rows should not wait for it.
+        self.publish().await?;
+        let here = self.here();
+        match statement {
+            Statement::Ddl(changes) => {
+                let changes = changes.into_iter().map(|it| self.fold(it)).collect();
+                self.catalog.apply(changes, &here).await
+            }
+            Statement::DropDatabase(name) => {
+                let name = folded(TableName::new(name, ""), self.folds_names);
+                self.catalog.drop_database(&name.database, &here).await
+            }
+            _ => self.catalog.start_over(Reason::Statement, &here).await,
+        }
+    }
+
+    fn fold(&self, change: TableChange) -> TableChange {
+        TableChange {
+            table: folded(change.table, self.folds_names),
+            action: match change.action {
+                Action::RenameTo(name) => Action::RenameTo(folded(name, self.folds_names)),
+                other => other,
+            },
+        }
+    }
+
+    async fn write(&mut self, tables: Vec<TableName>) -> Result<()> {
+        self.catalog.events += 1;
+        for name in tables {
+            let name = folded(name, self.folds_names);
+            let writes_elsewhere = match self.writes_elsewhere.get(&name) {
+                Some(known) => *known,
+                None => self.catalog.writes_elsewhere(&name).await?,
+            };
+            if self.catalog.tracks(&name) && self.catalog.entry(&name).is_none() {
+                self.catalog.recheck(&name, &self.progress.here()).await?;
+            }
+            match writes_elsewhere {
+                true => self.catalog.sweep_everything(Reason::Statement),
+                false => self.catalog.sweep_family(&name, Reason::Statement),
+            }
+            if self.writes_elsewhere.len() >= MOST_REMEMBERED {
+                self.writes_elsewhere.clear();
+            }
+            self.writes_elsewhere.insert(name, writes_elsewhere);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn start_xa(&mut self) -> Result<()> {
+        self.progress.make_explicit();
+        if !self.xa.is_open() {
+            self.publish().await?;
+            self.xa.start();
+        }
+        Ok(())
+    }
+
+    pub(super) async fn prepare_xa(&mut self, body: &[u8]) -> Result<()> {
+        match Xid::from_prepare_event(body) {
+            Ok((xid, false)) => {
+                self.publish().await?;
+                self.xa.prepare(xid);
+                self.commit();
+                Ok(())
+            }
+            // If the event is only unreadable, its commit will find no rows, and sweep.
+            Ok((_, true)) | Err(_) => self.commit_open_xa().await,
+        }
+    }
+
+    /// Ends an XA transaction that was never prepared.
+    pub(super) async fn commit_open_xa(&mut self) -> Result<()> {
+        self.publish().await?;
+        let withheld = self.xa.take_open().unwrap_or_default();
+        self.commit_xa(Some(withheld)).await
+    }
+
+    async fn commit_xa(&mut self, mut withheld: Option<Withheld>) -> Result<()> {
+        // Earlier transactions go first, for those who read whole rows in order.
+        self.publish().await?;
+        loop {
+            match withheld.as_mut().map(Withheld::take) {
+                Some(Ok(Some(messages))) => self.publisher.publish(&messages, self.here()).await?,
+                Some(Ok(None)) => break,
+                Some(Err(_)) | None => {
+                    self.catalog.sweep_everything(Reason::Xa);
+                    break;
+                }
+            }
+        }
+        self.commit();
+        Ok(())
+    }
+}
