@@ -1,0 +1,289 @@
+//! INFO, with Redis's names for whatever means the same here.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::prelude::*;
+use crate::clients::{Marks, Topic};
+use crate::engine::unix_nanos;
+use crate::stats::{CommandStat, Stat};
+
+/// The command set that clients may rely on.
+pub const REDIS_VERSION: &str = "7.2.11";
+pub const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The unit of CPU times in `/proc`.
+const CLOCK_TICKS_PER_SECOND: f64 = 100.0;
+
+/// A title, whether it is shown by default, and what writes its fields.
+type Section = (&'static str, bool, fn(&Context, &mut Report));
+
+const SECTIONS: [Section; 11] = [
+    ("Server", true, server),
+    ("Clients", true, clients),
+    ("Memory", true, memory),
+    ("Persistence", true, persistence),
+    ("Stats", true, stats),
+    ("Replication", true, replication),
+    ("CPU", true, cpu),
+    ("Commandstats", false, command_stats),
+    ("Errorstats", true, error_stats),
+    ("Cluster", true, |_, out| out.field("cluster_enabled", 0)),
+    ("Keyspace", true, keyspace),
+];
+
+#[derive(Default)]
+struct Report(String);
+
+impl Report {
+    fn field(&mut self, name: impl Display, value: impl Display) {
+        let _ = write!(self.0, "{name}:{value}\r\n");
+    }
+
+    /// A size, and the same again for people.
+    fn bytes(&mut self, name: &str, bytes: usize) {
+        self.field(name, bytes);
+        let power = bytes.checked_ilog(1024).unwrap_or(0) as usize;
+        let (size, unit) = (
+            bytes as f64 / 1024f64.powi(power as i32),
+            &"BKMGTPE"[power..=power],
+        );
+        let decimals = if power == 0 { 0 } else { 2 };
+        self.field(
+            format_args!("{name}_human"),
+            format_args!("{size:.decimals$}{unit}"),
+        );
+    }
+
+    fn ratio(&mut self, name: &str, part: usize, whole: usize) {
+        self.field(
+            name,
+            format_args!("{:.2}", part as f64 / whole.max(1) as f64),
+        );
+    }
+}
+
+fn server(cx: &Context, out: &mut Report) {
+    let (server, uptime) = (cx.server, cx.server.started.elapsed().as_secs());
+    out.field("redis_version", REDIS_VERSION);
+    out.field("unstale_version", OWN_VERSION);
+    out.field("redis_mode", "standalone");
+    out.field(
+        "os",
+        [std::env::consts::OS, std::env::consts::ARCH].join(" "),
+    );
+    out.field("arch_bits", usize::BITS);
+    out.field("process_id", std::process::id());
+    out.field("run_id", &server.run_id);
+    out.field("tcp_port", server.tcp_port.load(Relaxed));
+    out.field("server_time_usec", unix_nanos() / 1000);
+    out.field("uptime_in_seconds", uptime);
+    out.field("uptime_in_days", uptime / 86_400);
+    out.field("io_threads", server.threads);
+    out.field(
+        "executable",
+        std::env::current_exe().unwrap_or_default().display(),
+    );
+    out.field(
+        "config_file",
+        cx.config.file.clone().unwrap_or_default().display(),
+    );
+}
+
+fn clients(cx: &Context, out: &mut Report) {
+    let (peers, interest) = (cx.server.clients.all(), cx.db.interest(false));
+    let count = |marks| peers.iter().filter(|peer| peer.has(marks)).count();
+    out.field("connected_clients", peers.len());
+    out.field("maxclients", cx.config.maxclients);
+    out.field("blocked_clients", count(Marks::BLOCKED | Marks::POSTPONED));
+    out.field("tracking_clients", count(Marks::TRACKING));
+    out.field("pubsub_clients", count(Marks::SUBSCRIBED));
+    out.field("total_watched_keys", interest.watched);
+    out.field("total_blocking_keys", interest.awaited);
+}
+
+/// A size that Linux reports in kB, in a file of `name: size` lines.
+fn reported_bytes(path: &str, name: &str) -> Option<usize> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let line = text.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+}
+
+fn memory(cx: &Context, out: &mut Report) {
+    let server = cx.server;
+    let (used, heap) = (
+        server.meter.used_bytes(),
+        server.arena.usage().unwrap_or_default(),
+    );
+    let resident = reported_bytes("/proc/self/status", "VmRSS:").unwrap_or(heap.resident);
+    let backlog = server.clients.buffered_bytes.load(Relaxed);
+    out.bytes("used_memory", used);
+    out.bytes("used_memory_rss", resident);
+    out.bytes(
+        "used_memory_peak",
+        server.peak_memory.fetch_max(used, Relaxed).max(used),
+    );
+    if let Some(total) = reported_bytes("/proc/meminfo", "MemTotal:") {
+        out.bytes("total_system_memory", total);
+    }
+    out.bytes("maxmemory", cx.config.maxmemory);
+    out.field("maxmemory_policy", cx.config.maxmemory_policy.name());
+    out.field("allocator_allocated", heap.allocated);
+    out.field("allocator_active", heap.active);
+    out.field("allocator_resident", heap.resident);
+    out.ratio("allocator_frag_ratio", heap.active, heap.allocated);
+    out.field("allocator_frag_bytes", heap.waste());
+    out.ratio("mem_fragmentation_ratio", resident, used);
+    out.field("mem_not_counted_for_evict", backlog);
+    out.field("mem_clients_normal", backlog);
+    out.field("mem_allocator", "jemalloc");
+    out.field(
+        "lazyfree_pending_objects",
+        server.keyspace.disposal.pending_keys(),
+    );
+    out.field("lazyfreed_objects", server.keyspace.disposal.freed_keys());
+}
+
+fn persistence(cx: &Context, out: &mut Report) {
+    out.field("loading", 0);
+    out.field("async_loading", 0);
+    out.field(
+        "rdb_changes_since_last_save",
+        cx.server.stats.total(Stat::Changes),
+    );
+    out.field("rdb_bgsave_in_progress", 0);
+    out.field("aof_enabled", 0);
+    out.field("aof_rewrite_in_progress", 0);
+}
+
+fn stats(cx: &Context, out: &mut Report) {
+    let (server, interest) = (cx.server, cx.db.interest(true));
+    for (name, stat) in [
+        ("total_connections_received", Stat::Connections),
+        ("total_net_input_bytes", Stat::InputBytes),
+        ("total_net_output_bytes", Stat::OutputBytes),
+        ("rejected_connections", Stat::RejectedConnections),
+        ("expired_keys", Stat::ExpiredKeys),
+        ("expired_subkeys", Stat::ExpiredFields),
+        ("evicted_keys", Stat::EvictedKeys),
+        ("keyspace_hits", Stat::Hits),
+        ("keyspace_misses", Stat::Misses),
+        ("active_defrag_key_hits", Stat::MovedKeys),
+        ("total_error_replies", Stat::ErrorReplies),
+        (
+            "client_query_buffer_limit_disconnections",
+            Stat::QueryLimitDisconnections,
+        ),
+        (
+            "client_output_buffer_limit_disconnections",
+            Stat::OutputLimitDisconnections,
+        ),
+    ] {
+        out.field(name, server.stats.total(stat));
+    }
+    let [commands, input, output] = server.rates.lock().map(|rate| rate as usize);
+    out.field("total_commands_processed", server.commands_processed());
+    out.field("instantaneous_ops_per_sec", commands);
+    out.ratio("instantaneous_input_kbps", input, 1024);
+    out.ratio("instantaneous_output_kbps", output, 1024);
+    let pubsub = &server.clients.pubsub;
+    out.field("pubsub_channels", pubsub.name_count(Topic::Channel));
+    out.field("pubsub_patterns", pubsub.name_count(Topic::Pattern));
+    out.field("pubsubshard_channels", pubsub.name_count(Topic::Shard));
+    out.field("tracking_total_keys", interest.tracked);
+    out.field("tracking_total_items", interest.tracking_pairs);
+    out.field(
+        "tracking_total_prefixes",
+        server.clients.broadcasts.prefix_count(),
+    );
+}
+
+fn replication(cx: &Context, out: &mut Report) {
+    out.field("role", "master");
+    out.field("connected_slaves", 0);
+    out.field("master_failover_state", "no-failover");
+    out.field("master_replid", &cx.server.replication_id);
+    out.field("master_replid2", "0".repeat(40));
+    out.field("master_repl_offset", 0);
+    out.field("second_repl_offset", -1);
+    out.field("repl_backlog_active", 0);
+}
+
+fn cpu(_: &Context, out: &mut Report) {
+    let text = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // The fields are counted from the end of the process's name, which may hold spaces.
+    let fields = text
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace();
+    let ticks = fields
+        .skip(11)
+        .filter_map(|field| field.parse::<f64>().ok());
+    for (name, ticks) in ["used_cpu_user", "used_cpu_sys"].into_iter().zip(ticks) {
+        out.field(name, format_args!("{:.6}", ticks / CLOCK_TICKS_PER_SECOND));
+    }
+}
+
+fn command_stats(cx: &Context, out: &mut Report) {
+    use CommandStat::{Calls, Failed, Nanoseconds, Rejected};
+    for command in cx.server.commands.all() {
+        let total = |stat| cx.server.stats.total((command.id, stat));
+        let [calls, nanos, rejected, failed] = [Calls, Nanoseconds, Rejected, Failed].map(total);
+        if calls + rejected + failed > 0 {
+            let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+            let figures = format!(
+                "calls={calls},usec={micros},usec_per_call={each:.2},\
+                 rejected_calls={rejected},failed_calls={failed}"
+            );
+            out.field(format_args!("cmdstat_{}", command.name), figures);
+        }
+    }
+}
+
+fn error_stats(cx: &Context, out: &mut Report) {
+    for (code, count) in cx.server.stats.errors() {
+        out.field(
+            format_args!("errorstat_{code}"),
+            format_args!("count={count}"),
+        );
+    }
+}
+
+fn keyspace(cx: &Context, out: &mut Report) {
+    for db in 0..cx.server.keyspace.databases {
+        let census = cx.db.census(db);
+        let (keys, expiring, ttl) = (census.keys, census.expiring, census.average_ttl_ms);
+        if keys > 0 {
+            let figures = format!("keys={keys},expires={expiring},avg_ttl={ttl}");
+            out.field(format_args!("db{db}"), figures);
+        }
+    }
+}
+
+fn info(cx: &mut Context, mut args: Args) -> Result {
+    let asked = args.rest();
+    let asks = |name: &str| {
+        asked
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let (all, defaults) = (
+        asks("all") || asks("everything"),
+        asked.is_empty() || asks("default"),
+    );
+    let mut out = Report::default();
+    for (title, is_default, write_fields) in SECTIONS {
+        if all || is_default && defaults || asks(title) {
+            let gap = if out.0.is_empty() { "" } else { "\r\n" };
+            let _ = write!(out.0, "{gap}# {title}\r\n");
+            write_fields(cx, &mut out);
+        }
+    }
+    cx.reply.verbatim(&out.0);
+    Ok(())
+}
+
+pub fn commands() -> Vec<Command> {
+    vec![Command::new("info", -1, LOADING | STALE | EXCLUSIVE, info).category(Category::DANGEROUS)]
+}

@@ -1,0 +1,56 @@
+//! The commands, a file or folder to a family.
+//!
+//! A handler is a plain function that runs with its keys locked and its arity checked. It reads its
+//! arguments, reaches keys through `cx.db`, calls `cx.db.changed` for each key that it has changed,
+//! and writes one reply. If it returns an error, that replaces whatever it has written.
+//!
+//! To add a command, write its handler and add a row to the `commands` function that ends the file.
+//! The row must declare every key that the handler touches, or the flag `EXCLUSIVE`. To add a
+//! family, start a file with `use super::prelude::*` and list it in `FAMILIES`.
+
+mod client;
+mod connection;
+mod database;
+mod expiry;
+mod info;
+mod introspection;
+mod key;
+mod memory;
+mod pubsub;
+mod scan;
+mod server;
+mod string;
+mod transaction;
+
+use std::sync::LazyLock;
+
+use crate::engine::Commands;
+use crate::engine::spec::Command;
+
+const FAMILIES: &[fn() -> Vec<Command>] = &[
+    client::commands,
+    connection::commands,
+    database::commands,
+    expiry::commands,
+    info::commands,
+    introspection::commands,
+    key::commands,
+    memory::commands,
+    pubsub::commands,
+    scan::commands,
+    server::commands,
+    string::commands,
+    transaction::commands,
+];
+
+pub static TABLE: LazyLock<Commands> =
+    LazyLock::new(|| Commands::new(FAMILIES.iter().flat_map(|rows| rows()).collect()));
+
+/// What every family needs.
+pub(crate) mod prelude {
+    pub use crate::engine::spec::*;
+    pub use crate::engine::{Args, Context, Keyword, Origin, Wait, integer};
+    pub use crate::error::{Error, Result, lossy};
+    pub use crate::keyspace::{Db, Entry, Event, Kind, Ttl, Value};
+    pub use crate::resp::{Protocol, Reply};
+}

@@ -1,0 +1,118 @@
+//! Publishing and subscribing, plain, by pattern and sharded.
+
+use super::prelude::*;
+use crate::clients::{Marks, Topic};
+use crate::glob;
+
+/// Writes the push that confirms a change, with how many such subscriptions there now are.
+fn confirm(cx: &mut Context, topic: Topic, verb: &str, name: Option<&[u8]>) {
+    let [channels, patterns, shards] = cx.client.subscriptions.each_ref().map(|own| own.len());
+    (cx.client.peer).set_flag(Marks::SUBSCRIBED, channels + patterns + shards > 0);
+    let (prefix, count) = match topic {
+        Topic::Channel => ("", channels + patterns),
+        Topic::Pattern => ("p", channels + patterns),
+        Topic::Shard => ("s", shards),
+    };
+    cx.reply.push(3);
+    cx.reply.text(&[prefix, verb].concat());
+    cx.reply.bulk_or_null(name);
+    cx.reply.count(count);
+}
+
+fn subscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    if topic == Topic::Shard && cx.origin == Origin::Transaction {
+        return Err(Error::fixed(
+            "ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client",
+        ));
+    }
+    for &name in args.rest() {
+        cx.client.subscriptions[topic as usize].insert(name.into());
+        (cx.server.clients.pubsub).subscribe(topic, name, &cx.client.peer);
+        confirm(cx, topic, "subscribe", Some(name));
+    }
+    Ok(())
+}
+
+fn unsubscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    let names: Vec<Box<[u8]>> = match args.rest() {
+        [] => Vec::from_iter(cx.client.subscriptions[topic as usize].clone()),
+        names => names.iter().map(|&name| name.into()).collect(),
+    };
+    if names.is_empty() {
+        confirm(cx, topic, "unsubscribe", None);
+    }
+    for name in names {
+        cx.client.subscriptions[topic as usize].remove(&name);
+        (cx.server.clients.pubsub).unsubscribe(topic, &name, cx.client.peer.id);
+        // No message may follow the confirmation: the client would take it for a reply.
+        if cx.origin == Origin::Client {
+            cx.client.peer.collect_mail(cx.reply);
+        }
+        confirm(cx, topic, "unsubscribe", Some(&name));
+    }
+    Ok(())
+}
+
+fn publish(cx: &mut Context, mut args: Args) -> Result {
+    let pubsub = &cx.server.clients.pubsub;
+    cx.reply.count(pubsub.publish(args.bytes()?, args.bytes()?));
+    Ok(())
+}
+
+fn spublish(cx: &mut Context, mut args: Args) -> Result {
+    let pubsub = &cx.server.clients.pubsub;
+    (cx.reply).count(pubsub.publish_to_shard(args.bytes()?, args.bytes()?));
+    Ok(())
+}
+
+fn channels(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    let pattern = args.optional().unwrap_or(b"*");
+    if !args.is_empty() {
+        return Err(Error::subcommand_syntax(args.all()));
+    }
+    let mut names = cx.server.clients.pubsub.names(topic);
+    names.retain(|name| glob::matches(pattern, name));
+    cx.reply.bulks(names);
+    Ok(())
+}
+
+fn numsub(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    cx.reply.array(args.len() * 2);
+    for name in args.rest() {
+        cx.reply.bulk(name);
+        (cx.reply).count(cx.server.clients.pubsub.subscriber_count(topic, name));
+    }
+    Ok(())
+}
+
+fn numpat(cx: &mut Context, _: Args) -> Result {
+    (cx.reply).count(cx.server.clients.pubsub.name_count(Topic::Pattern));
+    Ok(())
+}
+
+pub fn commands() -> Vec<Command> {
+    use Topic::{Channel, Pattern, Shard};
+    let any = PUBSUB | LOADING | STALE;
+    let listens = any | NOSCRIPT | WHILE_SUBSCRIBED;
+    let join = |name, handler| Command::new(name, -2, listens, handler);
+    let leave = |name, handler| Command::new(name, -1, listens, handler);
+    let ask = |name, handler| Command::new(name, -2, any, handler);
+    let questions = [
+        ask("pubsub|channels", |cx, args| channels(cx, args, Channel)),
+        ask("pubsub|shardchannels", |cx, args| channels(cx, args, Shard)),
+        ask("pubsub|numsub", |cx, args| numsub(cx, args, Channel)),
+        ask("pubsub|shardnumsub", |cx, args| numsub(cx, args, Shard)),
+        Command::new("pubsub|numpat", 2, any, numpat),
+    ];
+    vec![
+        join("subscribe", |cx, args| subscribe(cx, args, Channel)),
+        join("psubscribe", |cx, args| subscribe(cx, args, Pattern)),
+        join("ssubscribe", |cx, args| subscribe(cx, args, Shard)).keys(1, -1, 1, NOT_KEY),
+        leave("unsubscribe", |cx, args| unsubscribe(cx, args, Channel)),
+        leave("punsubscribe", |cx, args| unsubscribe(cx, args, Pattern)),
+        leave("sunsubscribe", |cx, args| unsubscribe(cx, args, Shard)).keys(1, -1, 1, NOT_KEY),
+        Command::new("publish", 3, any | FAST | MAY_REPLICATE, publish),
+        Command::new("spublish", 3, any | FAST | MAY_REPLICATE, spublish).key(NOT_KEY),
+        Command::container("pubsub", questions),
+    ]
+}

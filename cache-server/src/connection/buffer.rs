@@ -1,0 +1,58 @@
+//! Buffers that a thread's connections share. One keeps a buffer between turns only while something
+//! is left in it, so idle connections cost little and the bytes in use stay in the processor's cache.
+
+use std::cell::Cell;
+
+const FIRST_BYTES: usize = 16 << 10;
+const LARGEST_SHARED: usize = 256 << 10;
+const LEAST_READ: usize = 4 << 10;
+/// How much output ends a turn.
+pub const TURN_OUTPUT_BYTES: usize = 96 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Direction {
+    In,
+    Out,
+}
+
+thread_local! {
+    static SPARE: [Cell<Vec<u8>>; 2] = const { [Cell::new(Vec::new()), Cell::new(Vec::new())] };
+}
+
+#[inline]
+pub fn borrow(buffer: &mut Vec<u8>, direction: Direction) {
+    if buffer.capacity() == 0 {
+        *buffer = SPARE.with(|spare| spare[direction as usize].take());
+    }
+}
+
+/// Gives the buffer back if all of it is `done` with, and otherwise drops what is, when that is
+/// cheap compared with the work that it took.
+#[inline]
+pub fn settle(buffer: &mut Vec<u8>, done: &mut usize, direction: Direction) {
+    if *done == buffer.len() {
+        let mut emptied = std::mem::take(buffer);
+        emptied.clear();
+        *done = 0;
+        if emptied.capacity() <= LARGEST_SHARED {
+            SPARE.with(|spare| spare[direction as usize].set(emptied));
+        }
+    } else if *done >= buffer.len() - *done {
+        buffer.drain(..std::mem::take(done));
+        if buffer.capacity() > LARGEST_SHARED.max(4 * buffer.len()) {
+            buffer.shrink_to(2 * buffer.len());
+        }
+    }
+}
+
+/// Grows by what has really arrived, never by what a request says is coming.
+#[inline]
+pub fn make_room(input: &mut Vec<u8>, consumed: &mut usize) {
+    if *consumed == input.len() {
+        input.clear();
+        *consumed = 0;
+    }
+    if input.capacity() - input.len() < LEAST_READ {
+        input.reserve(FIRST_BYTES);
+    }
+}

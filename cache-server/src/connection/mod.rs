@@ -1,0 +1,311 @@
+//! Serves one client: a read, a turn of commands, a write.
+
+mod buffer;
+mod limits;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::Sleep;
+
+use crate::clients::{Activity, Endpoints, Marks};
+use crate::engine::{
+    Client, ConfigView, Context, Shared, Stop, Transaction, Turn, gate, unix_nanos,
+};
+use crate::resp::{Progress, Reply};
+use crate::stats::Stat;
+use buffer::Direction;
+use limits::Backlog;
+
+/// How soon to try again for locks that a busy script holds.
+const BUSY_RETRY: Duration = Duration::from_millis(10);
+/// How long a refused client has to take its error.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+
+pub async fn serve<S>(server: Arc<Shared>, mut stream: S, endpoints: Endpoints)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let config = ConfigView::new(&server);
+    let Some(peer) = server.clients.admit(endpoints, config.maxclients) else {
+        server.stats.local().add(Stat::RejectedConnections, 1);
+        let refusal = stream.write_all(b"-ERR max number of clients reached\r\n");
+        let _ = tokio::time::timeout(REFUSAL_TIME, refusal).await;
+        return;
+    };
+    server.stats.local().add(Stat::Connections, 1);
+    peer.profile().activity.at = unix_nanos() / 1_000_000;
+    poll_fn(|task| {
+        peer.wake_through(task.waker());
+        Poll::Ready(())
+    })
+    .await;
+    let mut connection = Connection::new(&server, stream, Client::new(peer), config);
+    while poll_fn(|task| connection.poll_turn(task)).await == Next::Yield {
+        tokio::task::yield_now().await;
+    }
+    let _ = tokio::time::timeout(REFUSAL_TIME, connection.stream.shutdown()).await;
+}
+
+#[derive(PartialEq, Eq)]
+enum Next {
+    /// There is more to do, after the other clients of this thread.
+    Yield,
+    Close,
+}
+
+struct Connection<'a, S> {
+    server: &'a Shared,
+    stream: S,
+    client: Client,
+    config: ConfigView,
+    input: Vec<u8>,
+    /// How much of the input has been run.
+    consumed: usize,
+    progress: Progress,
+    input_has_ended: bool,
+    output: Reply,
+    /// How much of the output has been written.
+    sent: usize,
+    needs_flush: bool,
+    stop: Stop,
+    backlog: Backlog,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
+    fn new(server: &'a Shared, stream: S, mut client: Client, config: ConfigView) -> Self {
+        let mut output = Reply::default();
+        if let Err(error) = gate::greet(server, &mut client) {
+            server.stats.local().add(Stat::RejectedConnections, 1);
+            output.error(&error);
+            client.closing = true;
+        }
+        Self {
+            server,
+            stream,
+            stop: if client.closing {
+                Stop::Closing
+            } else {
+                Stop::NeedsInput
+            },
+            client,
+            config,
+            input: Vec::new(),
+            consumed: 0,
+            progress: Progress::default(),
+            input_has_ended: false,
+            output,
+            sent: 0,
+            needs_flush: false,
+            backlog: Backlog::default(),
+            timer: None,
+        }
+    }
+
+    #[inline]
+    fn poll_turn(&mut self, task: &mut task::Context) -> Poll<Next> {
+        buffer::borrow(&mut self.input, Direction::In);
+        buffer::borrow(self.output.buffer(), Direction::Out);
+        let next = self.exchange(task).unwrap_or(Poll::Ready(Next::Close));
+        buffer::settle(&mut self.input, &mut self.consumed, Direction::In);
+        buffer::settle(self.output.buffer(), &mut self.sent, Direction::Out);
+        let queued = self.client.transaction.as_ref();
+        let waiting =
+            self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
+        let held = self.input.capacity() + self.output.buffer().capacity();
+        self.backlog.account(self.server, held);
+        self.server.meter.publish();
+        let (peer, unsent) = (&self.client.peer, self.unsent());
+        match (self.backlog).is_within_limits(self.server, &self.config, peer, waiting, unsent) {
+            true => next,
+            false => Poll::Ready(Next::Close),
+        }
+    }
+
+    fn unsent(&self) -> usize {
+        self.output.bytes().len() - self.sent
+    }
+
+    #[inline]
+    fn exchange(&mut self, task: &mut task::Context) -> std::io::Result<Poll<Next>> {
+        if self.client.peer.has(Marks::KILLED) {
+            return Ok(Poll::Ready(Next::Close));
+        }
+        let received = self.receive(task)?;
+        if matches!(self.stop, Stop::Blocked | Stop::Paused) {
+            if self.input_has_ended {
+                return Ok(Poll::Ready(Next::Close));
+            }
+            self.resume(task);
+        }
+        let is_ready = |this: &Self| this.stop == Stop::Yielded && !this.is_stalled();
+        if received && self.stop == Stop::NeedsInput {
+            self.stop = Stop::Yielded;
+        }
+        let ran = is_ready(self);
+        if ran {
+            self.run();
+        }
+        if self.stop != Stop::Closing {
+            self.client.peer.collect_mail(&mut self.output);
+        }
+        self.send(task)?;
+
+        let is_over =
+            self.stop == Stop::Closing || self.input_has_ended && self.stop == Stop::NeedsInput;
+        if self.client.peer.has(Marks::KILLED) || is_over && self.unsent() == 0 && !self.needs_flush
+        {
+            return Ok(Poll::Ready(Next::Close));
+        }
+        // Sleeping is only safe once a read has found nothing, and any timer has been set.
+        let must_wait = ran && matches!(self.stop, Stop::Blocked | Stop::Paused);
+        if is_ready(self) || must_wait {
+            return Ok(Poll::Ready(Next::Yield));
+        }
+        if received && (self.receive(task)? || self.input_has_ended) {
+            if self.stop == Stop::NeedsInput {
+                self.stop = Stop::Yielded;
+            }
+            return Ok(Poll::Ready(Next::Yield));
+        }
+        Ok(Poll::Pending)
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.backlog.stalls(&self.config, self.unsent())
+    }
+
+    /// Returns whether anything arrived.
+    #[inline]
+    fn receive(&mut self, task: &mut task::Context) -> std::io::Result<bool> {
+        if self.input_has_ended || self.stop == Stop::Closing {
+            return Ok(false);
+        }
+        buffer::make_room(&mut self.input, &mut self.consumed);
+        let Poll::Ready(bytes) = pin!(self.stream.read_buf(&mut self.input)).poll(task)? else {
+            return Ok(false);
+        };
+        self.server
+            .stats
+            .local()
+            .add(Stat::InputBytes, bytes as u64);
+        self.input_has_ended = bytes == 0;
+        Ok(bytes > 0)
+    }
+
+    #[inline]
+    fn send(&mut self, task: &mut task::Context) -> std::io::Result<()> {
+        while self.unsent() > 0 {
+            let unsent = &self.output.bytes()[self.sent..];
+            match Pin::new(&mut self.stream).poll_write(task, unsent)? {
+                Poll::Ready(0) => return Err(std::io::ErrorKind::WriteZero.into()),
+                Poll::Ready(bytes) => {
+                    self.server
+                        .stats
+                        .local()
+                        .add(Stat::OutputBytes, bytes as u64);
+                    self.sent += bytes;
+                    self.needs_flush = true;
+                }
+                Poll::Pending => return Ok(()),
+            }
+        }
+        if self.needs_flush {
+            self.needs_flush = Pin::new(&mut self.stream).poll_flush(task)?.is_pending();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run(&mut self) {
+        let mut turn = Turn {
+            input: &self.input[self.consumed..],
+            progress: self.progress,
+            output_limit: self.output.bytes().len() + buffer::TURN_OUTPUT_BYTES,
+        };
+        let mut cx = Context::new(
+            self.server,
+            &mut self.client,
+            &mut self.output,
+            &mut self.config,
+        );
+        self.stop = cx.take_turn(&mut turn);
+        let now = cx.db.now();
+        drop(cx);
+        let consumed = self.input.len() - turn.input.len();
+        self.backlog.count_requests(consumed - self.consumed);
+        (self.consumed, self.progress) = (consumed, turn.progress);
+
+        let client = &self.client;
+        client.peer.profile().activity = Activity {
+            input_bytes: turn.input.len(),
+            output_bytes: self.backlog.unsent_bytes,
+            ..client.activity(client.db, now)
+        };
+        if self.stop == Stop::Paused {
+            client.peer.set_flag(Marks::POSTPONED, true);
+        }
+    }
+
+    /// Ends a block or a pause if its time has come, and otherwise sets the timer for it.
+    #[cold]
+    fn resume(&mut self, task: &mut task::Context) {
+        while let Some(deadline) = self.try_to_resume() {
+            let Some(deadline) = deadline else {
+                return;
+            };
+            let timer =
+                (self.timer).get_or_insert_with(|| Box::pin(tokio::time::sleep(BUSY_RETRY)));
+            timer.as_mut().reset(deadline.into());
+            if timer.as_mut().poll(task).is_pending() {
+                return;
+            }
+        }
+        self.timer = None;
+        self.client.peer.set_flag(Marks::POSTPONED, false);
+        self.stop = Stop::Yielded;
+    }
+
+    /// If the client must go on waiting, returns until when, which may be for ever.
+    fn try_to_resume(&mut self) -> Option<Option<Instant>> {
+        let now = Instant::now();
+        let Some(blocked) = &self.client.blocked else {
+            let left_ms = self.server.pause.ends_at() - unix_nanos() / 1_000_000;
+            return (left_ms > 0).then(|| now.checked_add(Duration::from_millis(left_ms as u64)));
+        };
+        let has_time = blocked.deadline.is_none_or(|deadline| now < deadline);
+        if has_time && self.client.peer.has(Marks::BLOCKED) {
+            return Some(blocked.deadline);
+        }
+        let mut cx = Context::new(
+            self.server,
+            &mut self.client,
+            &mut self.output,
+            &mut self.config,
+        );
+        cx.stop_waiting().err().map(|_| Some(now + BUSY_RETRY))
+    }
+}
+
+/// Also runs if a command panics, which costs only its own connection.
+impl<S> Drop for Connection<'_, S> {
+    fn drop(&mut self) {
+        self.client.peer.set_flag(Marks::KILLED, true);
+        self.server.clients.remove(self.client.peer.id);
+        self.backlog.account(self.server, 0);
+        let mut cx = Context::new(
+            self.server,
+            &mut self.client,
+            &mut self.output,
+            &mut self.config,
+        );
+        // If a busy script has the locks, the place in line goes when its turn comes.
+        let _ = cx.stop_waiting();
+        cx.withdraw();
+    }
+}

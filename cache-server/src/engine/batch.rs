@@ -1,0 +1,180 @@
+//! Runs a client's input in batches: parse a few requests, start fetching their keys from memory,
+//! and then run them in order. The cache misses of a batch overlap in place of adding up.
+
+use smallvec::SmallVec;
+
+use super::context::Context;
+use super::dispatch::{Dispatched, Request};
+use super::gate;
+use super::spec::Command;
+use crate::clients::Marks;
+use crate::error::Result;
+use crate::keyspace::StripeSet;
+use crate::resp::{self, Argv, Limits, Parsed, Progress};
+
+const BATCH_LEN: usize = 16;
+const MOST_PREFETCHED: usize = 48;
+/// A turn ends after this many batches, or this long, so that other clients get theirs.
+const BATCHES_PER_TURN: usize = 64;
+const TURN_NS: i64 = 1_000_000;
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    NeedsInput,
+    /// There may be more to run.
+    Yielded,
+    Blocked,
+    Paused,
+    Closing,
+}
+
+/// What a turn works on.
+pub struct Turn<'a> {
+    /// Is advanced past the requests that were run.
+    pub input: &'a [u8],
+    /// What is known of the request at the start of the input.
+    pub progress: Progress,
+    /// The turn ends once the reply buffer is longer than this.
+    pub output_limit: usize,
+}
+
+struct Pending {
+    command: Option<&'static Command>,
+    stripes: StripeSet,
+    arguments: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Batch<'a> {
+    argv: Argv<'a>,
+    requests: SmallVec<[Pending; BATCH_LEN]>,
+    hashes: SmallVec<[u64; MOST_PREFETCHED]>,
+    stripes: StripeSet,
+}
+
+impl Batch<'_> {
+    fn clear(&mut self) {
+        self.argv.clear();
+        self.requests.clear();
+        self.hashes.clear();
+        self.stripes = StripeSet::NONE;
+    }
+}
+
+impl Context<'_> {
+    pub fn take_turn(&mut self, turn: &mut Turn) -> Stop {
+        let (mut batch, deadline) = (Batch::default(), self.clock_ns + TURN_NS);
+        let mut stop = None;
+        for _ in 0..BATCHES_PER_TURN {
+            batch.clear();
+            stop = match self.fill(&mut batch, turn) {
+                Ok(None) => self.run_batch(&batch, turn),
+                Ok(Some(Parsed::Inline(bytes, words))) => self.run_inline(bytes, &words, turn),
+                Ok(Some(_)) => Some(Stop::NeedsInput),
+                Err(error) => {
+                    self.fail(&error);
+                    self.client.closing = true;
+                    Some(Stop::Closing)
+                }
+            };
+            self.db.unlock();
+            stop = stop.or(turn.input.is_empty().then_some(Stop::NeedsInput));
+            if stop.is_some() || self.clock_ns > deadline {
+                break;
+            }
+        }
+        self.client.db = self.db.index();
+        stop.unwrap_or(Stop::Yielded)
+    }
+
+    /// Parses requests into `batch`. Anything but a whole array is left until it comes first,
+    /// because the commands before it may change the limits, and is then returned.
+    #[inline]
+    fn fill<'a>(&self, batch: &mut Batch<'a>, turn: &mut Turn<'a>) -> Result<Option<Parsed>> {
+        let limits = Limits {
+            argument_bytes: self.config.proto_max_bulk_len.min(u32::MAX as usize),
+            authenticated: gate::is_authenticated(self),
+        };
+        let (mut input, mut known) = (turn.input, std::mem::take(&mut turn.progress));
+        loop {
+            let first = batch.argv.len();
+            let bytes = match resp::parse(input, known, limits, &mut batch.argv) {
+                Ok(Parsed::Array(bytes)) => bytes,
+                _ if !batch.requests.is_empty() => return Ok(None),
+                Ok(Parsed::Incomplete(progress)) => {
+                    turn.progress = progress;
+                    return Ok(Some(Parsed::Incomplete(progress)));
+                }
+                other => return other.map(Some),
+            };
+            self.add_request(batch, first, bytes);
+            (input, known) = (&input[bytes..], Progress::default());
+            let is_full =
+                batch.requests.len() == BATCH_LEN || batch.hashes.len() == MOST_PREFETCHED;
+            if is_full || input.is_empty() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Adds the request whose arguments begin at `first`.
+    #[inline]
+    fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
+        let (argv, keyspace) = (&batch.argv[first..], &self.server.keyspace);
+        let command = self.server.commands.look_up(argv);
+        let mut stripes = StripeSet::NONE;
+        if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
+            command.for_each_key(argv, |index, _| {
+                let hash = keyspace.hash(argv[index]);
+                stripes |= keyspace.stripe_of(hash);
+                if batch.hashes.len() < MOST_PREFETCHED {
+                    batch.hashes.push(hash);
+                }
+            });
+        }
+        batch.stripes |= stripes;
+        batch.requests.push(Pending {
+            command,
+            stripes,
+            arguments: argv.len(),
+            bytes,
+        });
+    }
+
+    fn run_inline(&mut self, bytes: usize, words: &[Vec<u8>], turn: &mut Turn) -> Option<Stop> {
+        let mut batch = Batch::default();
+        batch.argv.extend(words.iter().map(Vec::as_slice));
+        self.add_request(&mut batch, 0, bytes);
+        self.run_batch(&batch, turn)
+    }
+
+    fn run_batch(&mut self, batch: &Batch, turn: &mut Turn) -> Option<Stop> {
+        if batch.hashes.len() > 1 {
+            self.db.prefetch(&batch.hashes, batch.stripes);
+        }
+        let mut arguments = batch.argv.as_slice();
+        for pending in &batch.requests {
+            let argv;
+            (argv, arguments) = arguments.split_at(pending.arguments);
+            let request = Request {
+                argv,
+                command: pending.command,
+                stripes: pending.stripes,
+            };
+            if !argv.is_empty() && self.dispatch(&request) == Dispatched::Postponed {
+                return Some(Stop::Paused);
+            }
+            turn.input = &turn.input[pending.bytes..];
+            if self.client.closing || self.client.peer.has(Marks::KILLED) {
+                return Some(Stop::Closing);
+            } else if self.client.blocked.is_some() {
+                return Some(Stop::Blocked);
+            } else if self.reply.bytes().len() > turn.output_limit {
+                return Some(Stop::Yielded);
+            }
+        }
+        None
+    }
+}

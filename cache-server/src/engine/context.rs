@@ -1,0 +1,226 @@
+//! What a handler is given, and how it runs another command.
+
+use std::time::{Duration, SystemTime};
+
+use super::args::Args;
+use super::client::Client;
+use super::gate;
+use super::shared::{ConfigView, Shared};
+use super::spec::{Command, READONLY};
+use crate::clients::{Marks, Topic, TrackingMode};
+use crate::error::{Error, Result};
+use crate::keyspace::{Db, StripeSet};
+use crate::resp::Reply;
+use crate::stats::{CommandStat, Counters};
+
+/// How long one command may be kept waiting by eviction. The housekeeper finishes the job.
+const EVICTION_TIME_NS: i64 = 2_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Client,
+    Transaction,
+    Script,
+    /// A blocked command is being tried again.
+    Wakeup,
+}
+
+#[inline]
+pub fn unix_nanos() -> i64 {
+    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
+    since_epoch.map_or(0, |time| time.as_nanos() as i64)
+}
+
+pub struct Context<'a> {
+    pub server: &'a Shared,
+    pub db: Db<'a>,
+    pub reply: &'a mut Reply,
+    pub client: &'a mut Client,
+    pub config: &'a mut ConfigView,
+    pub origin: Origin,
+    pub(super) counters: &'a Counters,
+    /// The latest reading of the clock. The end of one command serves as the start of the next.
+    pub(super) clock_ns: i64,
+    pub(super) out_of_memory: bool,
+}
+
+impl<'a> Context<'a> {
+    #[inline]
+    pub fn new(
+        server: &'a Shared,
+        client: &'a mut Client,
+        reply: &'a mut Reply,
+        config: &'a mut ConfigView,
+    ) -> Self {
+        config.refresh(server);
+        let counters = server.stats.local();
+        let mut db = Db::new(&server.keyspace, counters, config);
+        db.select(client.db);
+        db.caller.client_id = client.peer.id;
+        let mut context = Self {
+            server,
+            db,
+            reply,
+            client,
+            config,
+            origin: Origin::Client,
+            counters,
+            clock_ns: 0,
+            out_of_memory: false,
+        };
+        context.read_clock();
+        context
+    }
+
+    /// Moves the keyspace's time on. Never call it inside a command.
+    #[inline]
+    pub fn read_clock(&mut self) {
+        self.clock_ns = unix_nanos();
+        self.db.set_now(self.clock_ns / 1_000_000);
+    }
+
+    #[inline]
+    pub(super) fn refresh_config(&mut self) {
+        if self.config.refresh(self.server) {
+            self.db.configure(self.config);
+        }
+    }
+
+    /// Takes a command's locks. Clients that were waiting for its keys are served first.
+    #[inline]
+    pub fn lock(&mut self, stripes: StripeSet) -> Result {
+        let waited = self.db.lock(stripes);
+        if waited.map_err(|error| self.server.busy_error().unwrap_or(error))? {
+            self.read_clock();
+        }
+        if stripes != StripeSet::NONE && self.db.any_ready() {
+            self.serve_waiters()?;
+        }
+        Ok(())
+    }
+
+    /// Whether memory was full, with nothing left to evict, when the outermost command began.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.out_of_memory
+    }
+
+    /// Evicts until memory is within the limit, or for as long as one command may wait. It takes
+    /// its own locks, so it comes before a command's. Returns whether there is more to do.
+    #[inline]
+    pub fn make_room(&mut self) -> bool {
+        self.out_of_memory = false;
+        self.is_over_limit() && self.evict()
+    }
+
+    #[inline]
+    fn is_over_limit(&self) -> bool {
+        self.config.maxmemory != 0 && self.server.evictable_memory() > self.config.maxmemory
+    }
+
+    fn evict(&mut self) -> bool {
+        if self.server.pause.at(self.db.now()).is_some() || self.server.keyspace.is_busy() {
+            return false;
+        }
+        let deadline = self.clock_ns + EVICTION_TIME_NS;
+        for round in 1.. {
+            if self.server.keyspace.disposal.pending_keys() > 0 {
+                // Memory is on its way back, and keys should not be evicted in its place.
+                return false;
+            }
+            self.out_of_memory = self.db.evict_one(self.config) == Ok(false);
+            if self.out_of_memory || !self.is_over_limit() {
+                return false;
+            }
+            if round % 16 == 0 && unix_nanos() > deadline {
+                break;
+            }
+        }
+        true
+    }
+
+    /// Runs a command inside the current one, whose locks must cover it. Its reply or error is
+    /// written to `self.reply`. Returns whether it succeeded.
+    pub fn call(&mut self, command: &'static Command, argv: &[&[u8]], origin: Origin) -> bool {
+        let outer = std::mem::replace(&mut self.origin, origin);
+        self.refresh_config();
+        let succeeded = self.run(command, argv);
+        self.origin = outer;
+        succeeded
+    }
+
+    #[inline]
+    pub(super) fn run(&mut self, command: &'static Command, argv: &[&[u8]]) -> bool {
+        let (started_ns, mark) = (self.clock_ns, self.reply.mark());
+        let outer = self.db.begin_command();
+        let result = (command.handler)(self, Args::new(argv, command.name_words));
+        self.db.end_command(argv, outer);
+        if let Err(error) = &result {
+            self.reply.truncate(mark);
+            self.fail(error);
+            self.counters.add((command.id, CommandStat::Failed), 1);
+        }
+        if self.client.peer.has(Marks::TRACKING) && command.flags.contains(READONLY) {
+            self.track_reads(command, argv);
+        }
+        self.clock_ns = unix_nanos();
+        let took_ns = (self.clock_ns - started_ns).max(0) as u64;
+        let calls = u64::from(self.origin != Origin::Wakeup);
+        self.counters.add((command.id, CommandStat::Calls), calls);
+        (self.counters).add((command.id, CommandStat::Nanoseconds), took_ns);
+        gate::observe(self, command, argv, Duration::from_nanos(took_ns));
+        result.is_ok()
+    }
+
+    /// Writes an error reply and counts it.
+    pub fn fail(&mut self, error: &Error) {
+        self.reply.error(error);
+        self.server.stats.count_error(error);
+    }
+
+    /// Counts a command that was refused before it could run.
+    pub fn count_rejected(&self, command: &Command) {
+        self.counters.add((command.id, CommandStat::Rejected), 1);
+    }
+
+    fn track_reads(&mut self, command: &Command, argv: &[&[u8]]) {
+        let opted = self.client.caching_commands > 0;
+        let mode = (self.client.peer.profile().tracking.as_ref()).map(|tracking| tracking.mode);
+        let tracks = match mode {
+            Some(TrackingMode::Reads) => true,
+            Some(TrackingMode::OptIn) => opted,
+            Some(TrackingMode::OptOut) => !opted,
+            Some(TrackingMode::Broadcast) | None => false,
+        };
+        // A script's keys are tracked as it reads them.
+        if tracks
+            && !command
+                .categories
+                .contains(super::spec::Category::SCRIPTING)
+        {
+            command.for_each_key(argv, |index, _| self.db.track(argv[index]));
+        }
+    }
+
+    /// Ends a transaction, if there is one, and all watches.
+    pub fn discard_transaction(&mut self) {
+        self.client.transaction = None;
+        if let Some(watch) = self.client.watch.take() {
+            self.db.unwatch(watch);
+        }
+    }
+
+    /// Undoes everything that the client has registered for, as on RESET or disconnection.
+    pub fn withdraw(&mut self) {
+        self.discard_transaction();
+        let (clients, peer) = (&self.server.clients, &self.client.peer);
+        for topic in Topic::ALL {
+            for name in std::mem::take(&mut self.client.subscriptions[topic as usize]) {
+                clients.pubsub.unsubscribe(topic, &name, peer.id);
+            }
+        }
+        if peer.has(Marks::TRACKING) {
+            clients.set_tracking(peer, None);
+        }
+        peer.set_flag(Marks::SUBSCRIBED | Marks::NO_EVICT | Marks::NO_TOUCH, false);
+    }
+}

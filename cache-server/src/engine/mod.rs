@@ -1,0 +1,22 @@
+//! Runs commands: what a handler is given, the table of commands, and the steps around each one.
+
+mod args;
+mod batch;
+mod blocking;
+mod client;
+mod context;
+mod dispatch;
+pub mod gate;
+mod pause;
+mod registry;
+mod shared;
+pub mod spec;
+
+pub use args::{Args, Keyword, float, integer};
+pub use batch::{Stop, Turn};
+pub use blocking::Wait;
+pub use client::{Client, Replies, Transaction};
+pub use context::{Context, Origin, unix_nanos};
+pub use pause::Paused;
+pub use registry::Commands;
+pub use shared::{ConfigView, Shared};

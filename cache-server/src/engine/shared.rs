@@ -1,0 +1,158 @@
+//! What all of a server's threads share.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::pause::Pause;
+use super::registry::Commands;
+use crate::clients::Clients;
+use crate::config::Config;
+use crate::error::Error;
+use crate::keyspace::Keyspace;
+use crate::memory::{Arena, Meter};
+use crate::stats::{CommandStat, Stats};
+
+/// Long enough for a new thread to start and take over an event loop.
+const HANDOVER_TIME: Duration = Duration::from_millis(2);
+
+pub struct Shared {
+    pub commands: &'static Commands,
+    pub keyspace: Keyspace,
+    pub clients: Arc<Clients>,
+    pub stats: Stats,
+    pub pause: Pause,
+    pub arena: Arena,
+    pub meter: Meter,
+    pub peak_memory: AtomicUsize,
+    /// Commands, bytes in and bytes out per second, lately.
+    pub rates: Mutex<[f64; 3]>,
+    pub active_expiry: AtomicBool,
+    pub stopping: CancellationToken,
+    pub threads: usize,
+    /// The port that plain TCP really listens on.
+    pub tcp_port: AtomicU16,
+    pub started: Instant,
+    pub run_id: String,
+    pub replication_id: String,
+    config: Mutex<Arc<Config>>,
+    config_version: AtomicU64,
+    busy_error: Mutex<Option<Error>>,
+}
+
+fn random_id() -> String {
+    (0..40).map(|_| fastrand::digit(16)).collect()
+}
+
+impl Shared {
+    pub fn new(config: Config, commands: &'static Commands, arena: Arena) -> Self {
+        let threads = match config.io_threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            threads => threads,
+        };
+        let clients = Arc::new(Clients::default());
+        Self {
+            commands,
+            keyspace: Keyspace::new(threads, config.databases, clients.clone()),
+            clients,
+            // The housekeeper counts too.
+            stats: Stats::new(threads + 1, commands.all().count()),
+            pause: Pause::default(),
+            arena,
+            meter: Meter::default(),
+            peak_memory: AtomicUsize::new(0),
+            rates: Mutex::default(),
+            active_expiry: AtomicBool::new(true),
+            stopping: CancellationToken::new(),
+            threads,
+            tcp_port: AtomicU16::new(0),
+            started: Instant::now(),
+            run_id: random_id(),
+            replication_id: random_id(),
+            config: Mutex::new(Arc::new(config)),
+            config_version: AtomicU64::new(0),
+            busy_error: Mutex::default(),
+        }
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.lock().clone()
+    }
+
+    /// Every client sees it from its next command on.
+    pub fn set_config(&self, config: Config) {
+        *self.config.lock() = Arc::new(config);
+        self.config_version.fetch_add(1, Release);
+    }
+
+    pub fn commands_processed(&self) -> u64 {
+        let ids = self.commands.all().map(|command| command.id);
+        ids.map(|id| self.stats.total((id, CommandStat::Calls)))
+            .sum()
+    }
+
+    pub fn reset_stats(&self) {
+        self.stats.reset();
+        self.keyspace.disposal.reset_stats();
+    }
+
+    /// What counts towards `maxmemory`. The backlog of a slow client does not, or it would have
+    /// everybody's keys evicted. Its own limits bound it.
+    #[inline]
+    pub fn evictable_memory(&self) -> usize {
+        let backlog = self.clients.buffered_bytes.load(Relaxed);
+        self.meter.used_bytes().saturating_sub(backlog).max(1)
+    }
+
+    /// Makes everyone else get `error` until the running command ends, in place of waiting for it.
+    /// The other connections of this thread's event loop move to a new thread.
+    pub fn declare_busy(&self, error: Error) {
+        *self.busy_error.lock() = Some(error);
+        self.keyspace.set_busy(true);
+        tokio::task::block_in_place(|| std::thread::sleep(HANDOVER_TIME));
+    }
+
+    #[inline]
+    pub(super) fn busy_error(&self) -> Option<Error> {
+        let is_busy = self.keyspace.is_busy();
+        is_busy.then(|| self.busy_error.lock().clone()).flatten()
+    }
+}
+
+/// A client's copy of the settings, which costs nothing to read.
+pub struct ConfigView {
+    config: Arc<Config>,
+    version: u64,
+}
+
+impl ConfigView {
+    pub fn new(server: &Shared) -> Self {
+        let version = server.config_version.load(Acquire);
+        let config = server.config();
+        Self { config, version }
+    }
+
+    /// Returns whether the settings had changed.
+    #[inline]
+    pub fn refresh(&mut self, server: &Shared) -> bool {
+        let stale = self.version != server.config_version.load(Acquire);
+        if stale {
+            *self = Self::new(server);
+        }
+        stale
+    }
+}
+
+impl Deref for ConfigView {
+    type Target = Config;
+
+    #[inline]
+    fn deref(&self) -> &Config {
+        &self.config
+    }
+}

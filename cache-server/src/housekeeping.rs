@@ -1,0 +1,148 @@
+//! Background work: active expiry, eviction, giving memory back, and idle clients.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::clients::Marks;
+use crate::engine::{Client, ConfigView, Context, Shared};
+use crate::error::Result;
+use crate::keyspace::SweepCursor;
+use crate::memory::Usage;
+use crate::resp::Reply;
+use crate::stats::Stat;
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_SECOND: u64 = 10;
+/// How much of a tick each kind of work may take.
+const BUDGET: Duration = Duration::from_millis(25);
+const TRACKED_KEYS_PER_STEP: usize = 256;
+/// Less waste than this is not worth any work.
+const LEAST_WASTE_BYTES: usize = 1 << 20;
+
+struct Housekeeper<'a> {
+    server: &'a Shared,
+    expiry: SweepCursor,
+    /// The defragmentation pass in progress.
+    relocation: Option<SweepCursor>,
+    /// The waste that the latest pass could not remove, and that another would not either.
+    stubborn_waste: usize,
+    totals: (Instant, [u64; 3]),
+}
+
+/// Returns when the server stops. Unparking the thread ends a wait.
+pub fn run(server: &Shared) {
+    let mut keeper = Housekeeper {
+        server,
+        expiry: SweepCursor::default(),
+        relocation: None,
+        stubborn_waste: 0,
+        totals: (Instant::now(), [0; 3]),
+    };
+    let (mut client, mut config) = (Client::internal(), ConfigView::new(server));
+    let mut reply = Reply::default();
+    for tick in 0.. {
+        let next_tick = Instant::now() + TICK;
+        let mut cx = Context::new(server, &mut client, &mut reply, &mut config);
+        if tick % TICKS_PER_SECOND == 0 {
+            keeper.check_clients(&cx);
+            keeper.measure_rates();
+        }
+        // It fails only while a busy script has the locks.
+        let _ = keeper.tend_keys(&mut cx);
+        drop(cx);
+        server.meter.publish();
+        (server.peak_memory).fetch_max(server.meter.used_bytes(), Relaxed);
+        std::thread::park_timeout(next_tick.saturating_duration_since(Instant::now()));
+        if server.stopping.is_cancelled() {
+            return;
+        }
+    }
+}
+
+/// Repeats `step` until it reports that it is done, or the budget is spent. Returns which.
+fn within_budget(
+    cx: &mut Context,
+    mut step: impl FnMut(&mut Context) -> Result<bool>,
+) -> Result<bool> {
+    let deadline = Instant::now() + BUDGET;
+    loop {
+        cx.read_clock();
+        let done = step(cx)?;
+        if cx.db.any_ready() {
+            cx.serve_waiters()?;
+        }
+        cx.db.unlock();
+        if done || Instant::now() > deadline {
+            return Ok(done);
+        }
+    }
+}
+
+impl Housekeeper<'_> {
+    fn tend_keys(&mut self, cx: &mut Context) -> Result {
+        let server = self.server;
+        within_budget(cx, |cx| {
+            let is_off =
+                !server.active_expiry.load(Relaxed) || server.pause.at(cx.db.now()).is_some();
+            Ok(is_off || cx.db.expire_some(&mut self.expiry)?)
+        })?;
+        within_budget(cx, |cx| Ok(!cx.make_room()))?;
+        let limit = cx.config.tracking_table_max_keys;
+        within_budget(cx, |cx| {
+            Ok(limit == 0 || cx.db.trim_tracking(limit, TRACKED_KEYS_PER_STEP)?)
+        })?;
+        match server.arena.usage() {
+            Ok(usage) => self.reclaim(cx, usage),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Keeps resident memory close to what is allocated. Freed pages go back to the system, and if
+    /// deletions have left many pages part empty, a pass moves every entry to pack them again.
+    fn reclaim(&mut self, cx: &mut Context, usage: Usage) -> Result {
+        let tolerated = (usage.allocated / 25).max(LEAST_WASTE_BYTES);
+        self.stubborn_waste = self.stubborn_waste.min(usage.waste());
+        if usage.waste() > self.stubborn_waste + tolerated {
+            self.relocation.get_or_insert_default();
+        }
+        if let Some(cursor) = &mut self.relocation
+            && within_budget(cx, |cx| cx.db.relocate_some(cursor))?
+        {
+            self.relocation = None;
+            self.stubborn_waste = self.server.arena.usage().map_or(0, Usage::waste);
+        }
+        if usage.dirty > tolerated / 2
+            && let Err(error) = self.server.arena.release_unused()
+        {
+            tracing::debug!("could not return free memory to the system: {error}");
+        }
+        Ok(())
+    }
+
+    fn check_clients(&self, cx: &Context) {
+        let timeout_ms = i64::from(cx.config.timeout_secs) * 1000;
+        let is_paused = self.server.pause.at(cx.db.now()).is_some();
+        for peer in self.server.clients.all() {
+            let activity = peer.profile().activity;
+            let may_idle = Marks::BLOCKED | Marks::POSTPONED | Marks::SUBSCRIBED | Marks::MONITOR;
+            let is_idle = timeout_ms != 0 && cx.db.now() - activity.at > timeout_ms;
+            if is_idle && !is_paused && !peer.has(may_idle) {
+                peer.kill();
+            } else if activity.output_bytes > 0 {
+                // It checks its own soft limit, which only time may have broken.
+                peer.wake();
+            }
+        }
+    }
+
+    fn measure_rates(&mut self) {
+        let stats = &self.server.stats;
+        let bytes = [Stat::InputBytes, Stat::OutputBytes].map(|stat| stats.total(stat));
+        let totals = [self.server.commands_processed(), bytes[0], bytes[1]];
+        let (then, before) = std::mem::replace(&mut self.totals, (Instant::now(), totals));
+        let seconds = then.elapsed().as_secs_f64().max(TICK.as_secs_f64());
+        *self.server.rates.lock() = std::array::from_fn(|index| {
+            totals[index].saturating_sub(before[index]) as f64 / seconds
+        });
+    }
+}

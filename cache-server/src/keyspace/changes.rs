@@ -1,0 +1,218 @@
+//! Tells everyone with an interest that a key has changed, while its lock is still held.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::db::{Db, Outcome};
+use super::entry::Value;
+use crate::config::KeyspaceEvents;
+use crate::number::print_integer;
+use crate::stats::Stat;
+
+/// A keyspace notification.
+#[derive(Clone, Copy)]
+pub struct Event {
+    class: KeyspaceEvents,
+    name: &'static str,
+}
+
+impl Event {
+    /// For a change that Redis does not announce.
+    pub const SILENT: Self = Self::of(KeyspaceEvents::empty(), "");
+    pub const DEL: Self = Self::generic("del");
+    pub(super) const NEW: Self = Self::of(KeyspaceEvents::NEW, "new");
+    pub(super) const KEY_MISS: Self = Self::of(KeyspaceEvents::KEY_MISS, "keymiss");
+    pub(super) const EXPIRED: Self = Self::of(KeyspaceEvents::EXPIRED, "expired");
+    pub(super) const EVICTED: Self = Self::of(KeyspaceEvents::EVICTED, "evicted");
+
+    const fn of(class: KeyspaceEvents, name: &'static str) -> Self {
+        Self { class, name }
+    }
+
+    pub const fn generic(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::GENERIC, name)
+    }
+
+    pub const fn string(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::STRING, name)
+    }
+
+    pub const fn list(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::LIST, name)
+    }
+
+    pub const fn set(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::SET, name)
+    }
+
+    pub const fn hash(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::HASH, name)
+    }
+
+    pub const fn zset(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::SORTED_SET, name)
+    }
+
+    pub const fn stream(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::STREAM, name)
+    }
+
+    pub const fn module(name: &'static str) -> Self {
+        Self::of(KeyspaceEvents::MODULE, name)
+    }
+}
+
+impl Db<'_> {
+    /// Declares that the command has changed `key`, and deletes the key if it is left empty.
+    #[inline]
+    pub fn changed(&mut self, key: &[u8], event: Event) {
+        if let Some(position) = self.provisional.iter().position(|own| **own == *key) {
+            self.provisional.swap_remove(position);
+            self.publish(key, Event::NEW);
+        }
+        self.announce(key, event);
+        if event.class != KeyspaceEvents::STRING {
+            self.settle_collection(key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn announce(&mut self, key: &[u8], event: Event) {
+        self.notify(key, event);
+        self.signal(key, Some(self.caller.client_id));
+    }
+
+    /// Deletes a collection that is empty, and otherwise schedules the expiry of its fields.
+    pub(super) fn settle_collection(&mut self, key: &[u8]) {
+        let hash = self.keyspace.hash(key);
+        let Some((place, entry)) = self.table(hash).find(hash, key) else {
+            return;
+        };
+        let Value::Collection(collection) = entry.value() else {
+            return;
+        };
+        if collection.is_empty() {
+            self.remove_at(hash, place);
+            self.publish(key, Event::DEL);
+        } else if collection.next_field_deadline().is_some() {
+            self.table_mut(hash).update(place, |_| ());
+        }
+    }
+
+    /// Publishes an event and has the command logged, without disturbing WATCH or tracking.
+    #[inline]
+    pub fn notify(&mut self, key: &[u8], event: Event) {
+        self.mark_dirty();
+        self.publish(key, event);
+    }
+
+    /// Has the command logged.
+    #[inline]
+    pub fn mark_dirty(&mut self) {
+        self.outcome.dirty = true;
+        self.has_written = true;
+        self.counters.add(Stat::Changes, 1);
+    }
+
+    /// Whether the command, transaction or script has changed anything yet.
+    pub fn has_written(&self) -> bool {
+        self.has_written
+    }
+
+    /// Informs watchers, waiters and readers. `author` is `None` when the server made the change.
+    #[inline]
+    pub(super) fn signal(&mut self, key: &[u8], author: Option<u64>) {
+        let (index, hash) = (self.index, self.keyspace.hash(key));
+        let broadcasting = self.keyspace.clients.broadcasts.in_use();
+        let stripe = self.stripe_mut(hash);
+        let shard = &stripe.shards[index];
+        let interest = shard.watchers.len() | shard.waiters.len() | stripe.readers.len();
+        if broadcasting || interest != 0 {
+            self.signal_interested(key, hash, author);
+        }
+    }
+
+    fn signal_interested(&mut self, key: &[u8], hash: u64, author: Option<u64>) {
+        self.spoil_watches(key, hash);
+        self.wake(key);
+        if let Some(readers) = self.stripe_mut(hash).readers.remove(key) {
+            self.keyspace.clients.invalidate(&readers, key, author);
+        }
+        if self.keyspace.clients.broadcasts.in_use() {
+            self.to_broadcast.insert((author, key.to_vec()));
+        }
+    }
+
+    pub(super) fn spoil_watches(&mut self, key: &[u8], hash: u64) {
+        let watchers = self.shard_mut(hash).watchers.remove(key);
+        for spoiled in watchers.iter().flatten().filter_map(|flag| flag.upgrade()) {
+            spoiled.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn publish(&self, key: &[u8], event: Event) {
+        if self.events.intersects(event.class) {
+            self.publish_event(key, event.name.as_bytes());
+        }
+    }
+
+    fn publish_event(&self, key: &[u8], name: &[u8]) {
+        let (pubsub, index) = (&self.keyspace.clients.pubsub, print_integer(self.index));
+        if self.events.contains(KeyspaceEvents::KEYSPACE) {
+            pubsub.publish(&[b"__keyspace@", &*index, b"__:", key].concat(), name);
+        }
+        if self.events.contains(KeyspaceEvents::KEYEVENT) {
+            pubsub.publish(&[b"__keyevent@", &*index, b"__:", name].concat(), key);
+        }
+    }
+
+    #[inline]
+    pub fn is_logging(&self) -> bool {
+        self.keyspace.effects.is_followed()
+    }
+
+    /// Logs `argv` in place of the running command. Call it again to log more.
+    #[inline]
+    pub fn log_as(&mut self, argv: &[&[u8]]) {
+        self.outcome.rewritten = true;
+        self.log(argv);
+    }
+
+    #[inline]
+    pub(super) fn log(&mut self, argv: &[&[u8]]) {
+        if self.is_logging() {
+            self.effects.push(self.index, argv);
+        }
+    }
+
+    /// Returns the state of the command that this one runs inside, for [`Self::end_command`].
+    #[inline]
+    pub fn begin_command(&mut self) -> Outcome {
+        std::mem::take(&mut self.outcome)
+    }
+
+    #[inline]
+    pub fn end_command(&mut self, argv: &[&[u8]], outer: Outcome) {
+        while let Some(key) = self.provisional.pop() {
+            self.remove(&key);
+        }
+        let own = std::mem::replace(&mut self.outcome, outer);
+        if own.dirty && !own.rewritten {
+            self.log(argv);
+        }
+    }
+
+    /// Ends a command, transaction, script or piece of background work, before its locks go.
+    #[inline]
+    pub fn end_unit(&mut self) {
+        self.has_written = false;
+        if !self.effects.is_empty() {
+            let unit = std::mem::take(&mut self.effects);
+            self.keyspace.effects.append(unit);
+        }
+        if !self.to_broadcast.is_empty() {
+            let changes = std::mem::take(&mut self.to_broadcast);
+            self.keyspace.clients.broadcast(&changes);
+        }
+    }
+}

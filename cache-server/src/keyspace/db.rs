@@ -1,0 +1,170 @@
+//! One thread's hold on the keyspace: its locks, its selected database and the work in progress.
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
+use super::effects::Unit;
+use super::locks::{Locks, StripeSet};
+use super::stripe::{Keyspace, Shard, Stripe};
+use super::table::Table;
+use super::usage::Usage;
+use crate::config::{Config, KeyspaceEvents};
+use crate::error::Result;
+use crate::stats::Counters;
+
+/// On whose behalf the doors are used.
+#[derive(Clone, Copy, Default)]
+pub struct Caller {
+    pub client_id: u64,
+    /// Reads leave no trace for eviction to go by.
+    pub no_touch: bool,
+    /// Expired keys look missing but stay, because nothing may change.
+    pub keeps_expired: bool,
+}
+
+/// What the running command has done, which decides how it is logged.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    pub(super) dirty: bool,
+    pub(super) rewritten: bool,
+}
+
+pub(super) type ShortKey = SmallVec<[u8; 56]>;
+
+pub struct Db<'a> {
+    pub(super) keyspace: &'a Keyspace,
+    pub(super) locks: Locks<'a, Stripe>,
+    pub(super) counters: &'a Counters,
+    pub(super) index: usize,
+    pub(super) now: i64,
+    pub(super) usage: Usage,
+    /// Empty unless something is published.
+    pub(super) events: KeyspaceEvents,
+    pub caller: Caller,
+
+    pub(super) outcome: Outcome,
+    /// Keys that the command has created and not yet declared changed.
+    pub(super) provisional: SmallVec<[ShortKey; 1]>,
+    pub(super) has_written: bool,
+    pub(super) effects: Unit,
+    pub(super) to_broadcast: BTreeSet<(Option<u64>, Vec<u8>)>,
+}
+
+impl<'a> Db<'a> {
+    #[inline]
+    pub fn new(keyspace: &'a Keyspace, counters: &'a Counters, config: &Config) -> Self {
+        let mut db = Self {
+            keyspace,
+            locks: Locks::new(&keyspace.stripes),
+            counters,
+            index: 0,
+            now: 0,
+            usage: Usage::Recency,
+            events: KeyspaceEvents::empty(),
+            caller: Caller::default(),
+            outcome: Outcome::default(),
+            provisional: SmallVec::new(),
+            has_written: false,
+            effects: Unit::default(),
+            to_broadcast: BTreeSet::new(),
+        };
+        db.configure(config);
+        db
+    }
+
+    #[inline]
+    pub fn configure(&mut self, config: &Config) {
+        let events = config.notify_keyspace_events;
+        let published = events.intersects(KeyspaceEvents::KEYSPACE | KeyspaceEvents::KEYEVENT);
+        self.events = match published {
+            true => events,
+            false => KeyspaceEvents::empty(),
+        };
+        self.usage = Usage::of(config);
+    }
+
+    /// In Unix milliseconds. It stands still during a command, transaction or script.
+    #[inline]
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    #[inline]
+    pub fn set_now(&mut self, now: i64) {
+        self.now = now;
+    }
+
+    /// The selected database.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    #[inline]
+    pub fn select(&mut self, index: usize) {
+        self.index = index;
+    }
+
+    /// Runs `work` with another database selected.
+    pub fn within<T>(&mut self, index: usize, work: impl FnOnce(&mut Self) -> T) -> T {
+        let selected = std::mem::replace(&mut self.index, index);
+        let outcome = work(self);
+        self.index = selected;
+        outcome
+    }
+
+    /// Unless `stripes` are all held already, lets go of what is held and takes them. Returns
+    /// whether there was a wait, and fails if the holder is busy.
+    #[inline]
+    pub fn lock(&mut self, stripes: StripeSet) -> Result<bool> {
+        self.locks.acquire(stripes)
+    }
+
+    #[inline]
+    pub fn unlock(&mut self) {
+        self.locks.release();
+    }
+
+    /// Starts loading the buckets, and then the entries, of keys that are about to be used.
+    #[inline]
+    pub fn prefetch(&mut self, hashes: &[u64], stripes: StripeSet) {
+        self.locks.acquire_free(stripes);
+        let table_of = |hash: u64| {
+            let held = self.locks.holds(self.keyspace.stripes.index_of(hash));
+            held.then(|| (self.table(hash), hash))
+        };
+        let tables = || hashes.iter().copied().filter_map(table_of);
+        tables().for_each(|(table, hash)| table.prefetch_bucket(hash));
+        tables().for_each(|(table, hash)| table.prefetch_entry(hash));
+        if self.keyspace.stripes.len() > 1 {
+            self.unlock();
+        }
+    }
+
+    #[inline]
+    pub(super) fn stripe_mut(&mut self, hash: u64) -> &mut Stripe {
+        self.locks.get_mut(self.keyspace.stripes.index_of(hash))
+    }
+
+    #[inline]
+    pub(super) fn shard(&self, hash: u64) -> &Shard {
+        &self.locks.get(self.keyspace.stripes.index_of(hash)).shards[self.index]
+    }
+
+    #[inline]
+    pub(super) fn shard_mut(&mut self, hash: u64) -> &mut Shard {
+        let index = self.index;
+        &mut self.stripe_mut(hash).shards[index]
+    }
+
+    #[inline]
+    pub(super) fn table(&self, hash: u64) -> &Table {
+        &self.shard(hash).table
+    }
+
+    #[inline]
+    pub(super) fn table_mut(&mut self, hash: u64) -> &mut Table {
+        &mut self.shard_mut(hash).table
+    }
+}

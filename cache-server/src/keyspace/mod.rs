@@ -1,0 +1,33 @@
+//! The keys of every database, in stripes that are locked separately.
+//!
+//! Commands reach keys only through [`Db`]: by the door in `read.rs` or the one in `write.rs`. Both
+//! begin with the same lookup, which applies expiry, and every change ends in `changes.rs`, which
+//! informs transactions, blocked clients, tracking, notifications and the log of effects.
+
+mod buckets;
+mod changes;
+mod db;
+mod effects;
+mod entry;
+mod evict;
+mod expire;
+mod kind;
+mod locks;
+mod read;
+mod stripe;
+mod table;
+mod usage;
+mod waiters;
+mod watch;
+mod whole;
+mod write;
+
+pub use changes::Event;
+pub use db::{Caller, Db};
+pub use entry::{Entry, Value};
+pub use expire::SweepCursor;
+pub use kind::Kind;
+pub use locks::StripeSet;
+pub use stripe::{Keyspace, Waiter};
+pub use watch::Watch;
+pub use write::Ttl;

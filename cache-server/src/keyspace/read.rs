@@ -1,0 +1,124 @@
+//! The door for reads.
+
+use super::changes::Event;
+use super::db::Db;
+use super::entry::Entry;
+use super::kind::Kind;
+use super::table::Place;
+use crate::error::Result;
+use crate::stats::Stat;
+
+impl Db<'_> {
+    /// The lookup behind both doors: the key's hash, and its place unless it is missing or expired.
+    #[inline]
+    pub(super) fn find(&mut self, key: &[u8]) -> (u64, Option<Place>) {
+        let hash = self.keyspace.hash(key);
+        let place = match self.table(hash).find(hash, key) {
+            Some((place, entry)) if entry.next_deadline() >= self.now => Some(place),
+            Some((place, _)) => self.expire(key, hash, place),
+            None => None,
+        };
+        (hash, place)
+    }
+
+    /// The entry at a place that [`Self::find`] gave, recorded as used if `touch`.
+    #[inline]
+    pub(super) fn visit(&mut self, hash: u64, place: Place, touch: bool) -> &mut Entry {
+        let (usage, now) = (self.usage, self.now);
+        let entry = self.table_mut(hash).at(place);
+        if touch {
+            let record = usage.touched(entry.usage(), now);
+            // Leaving the cache line clean lets other cores keep their copies of a hot key.
+            if record != entry.usage() {
+                entry.set_usage(record);
+            }
+        }
+        entry
+    }
+
+    /// Counts a hit or a miss.
+    #[inline]
+    pub fn look_up(&mut self, key: &[u8], touch: bool) -> Option<&Entry> {
+        let (hash, Some(place)) = self.find(key) else {
+            self.counters.add(Stat::Misses, 1);
+            self.publish(key, Event::KEY_MISS);
+            return None;
+        };
+        self.counters.add(Stat::Hits, 1);
+        Some(self.visit(hash, place, touch))
+    }
+
+    #[inline]
+    pub fn entry(&mut self, key: &[u8]) -> Option<&Entry> {
+        self.look_up(key, !self.caller.no_touch)
+    }
+
+    /// For commands about a key, such as TTL and TYPE, which do not count as using it.
+    #[inline]
+    pub fn inspect(&mut self, key: &[u8]) -> Option<&Entry> {
+        self.look_up(key, false)
+    }
+
+    /// Looks without counting, recording or expiring anything.
+    #[inline]
+    pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
+        let hash = self.keyspace.hash(key);
+        let (_, entry) = self.table(hash).find(hash, key)?;
+        (!entry.is_expired(self.now)).then_some(entry)
+    }
+
+    pub fn entries(&mut self, keys: &[&[u8]]) -> Vec<Option<&Entry>> {
+        for key in keys {
+            self.entry(key);
+        }
+        keys.iter().map(|key| self.peek(key)).collect()
+    }
+
+    #[inline]
+    pub fn string(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+        self.entry(key).map(Entry::string).transpose()
+    }
+
+    #[inline]
+    pub fn read<T: Kind>(&mut self, key: &[u8]) -> Result<Option<&T>> {
+        self.entry(key).map(Entry::collection).transpose()
+    }
+
+    pub fn read_many<T: Kind>(&mut self, keys: &[&[u8]]) -> Result<Vec<Option<&T>>> {
+        let entries = self.entries(keys).into_iter();
+        entries
+            .map(|entry| entry.map(Entry::collection).transpose())
+            .collect()
+    }
+
+    /// `None` under a policy that counts uses.
+    pub fn idle_ms(&self, entry: &Entry) -> Option<i64> {
+        self.usage.idle_ms(entry.usage(), self.now)
+    }
+
+    /// `None` unless the policy counts uses.
+    pub fn frequency(&self, entry: &Entry) -> Option<u8> {
+        self.usage.frequency(entry.usage(), self.now)
+    }
+
+    /// Notes that the caller may now be caching `key`.
+    pub fn track(&mut self, key: &[u8]) {
+        let id = self.caller.client_id;
+        let readers = &mut self.stripe_mut(self.keyspace.hash(key)).readers;
+        let Some(ids) = readers.get_mut(key) else {
+            readers.insert(key.into(), [id].into_iter().collect());
+            return;
+        };
+        let Err(position) = ids.binary_search(&id) else {
+            return;
+        };
+        ids.insert(position, id);
+        // A key that never changes would collect every client that ever connected.
+        if ids.len() >= 64 && ids.len().is_power_of_two() {
+            let mut ids = std::mem::take(ids);
+            ids.retain(|id| self.keyspace.clients.get(*id).is_some());
+            let stripe = self.stripe_mut(self.keyspace.hash(key));
+            stripe.readers.insert(key.into(), ids);
+        }
+    }
+}

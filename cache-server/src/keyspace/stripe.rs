@@ -1,0 +1,119 @@
+//! What the keyspace holds. A key is in the same stripe in every database.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::effects::Effects;
+use super::locks::{StripeSet, Striped};
+use super::table::{KeyHasher, Table};
+use crate::clients::{Clients, Peer};
+use crate::memory::Disposal;
+
+pub type Key = Box<[u8]>;
+
+/// A client that is blocked on keys.
+pub struct Waiter {
+    pub peer: Arc<Peer>,
+    /// Its place in line.
+    pub ticket: u64,
+    pub db: usize,
+    pub keys: Vec<Key>,
+    /// The type of value that it waits for.
+    pub type_name: &'static str,
+    pub wakes_on_delete: bool,
+    /// The command to try again.
+    pub argv: Vec<Vec<u8>>,
+    /// Its replies are turned off.
+    pub muted: bool,
+}
+
+/// One database's share of a stripe.
+pub struct Shard {
+    pub table: Table,
+    /// The flags to raise when a key changes, one for each client that watches it.
+    pub watchers: HashMap<Key, Vec<Weak<AtomicBool>>>,
+    pub waiters: HashMap<Key, BTreeMap<u64, Arc<Waiter>>>,
+}
+
+pub struct Stripe {
+    pub shards: Box<[Shard]>,
+    /// The ids of the tracking clients that have read each key, in any database.
+    pub readers: HashMap<Key, SmallVec<[u64; 2]>>,
+}
+
+pub struct Keyspace {
+    pub(super) stripes: Striped<Stripe>,
+    pub(super) hasher: KeyHasher,
+    pub(super) clients: Arc<Clients>,
+    /// Keys that have changed while clients wait for them, with their databases.
+    pub(super) ready: Mutex<VecDeque<(usize, Key)>>,
+    pub(super) any_ready: AtomicBool,
+    pub(super) next_ticket: AtomicU64,
+    pub databases: usize,
+    pub effects: Effects,
+    pub disposal: Disposal,
+}
+
+impl Keyspace {
+    pub fn new(threads: usize, databases: usize, clients: Arc<Clients>) -> Self {
+        let hasher = KeyHasher::default();
+        let shard = |_| Shard {
+            table: Table::new(hasher.clone()),
+            watchers: HashMap::default(),
+            waiters: HashMap::default(),
+        };
+        let stripe = || Stripe {
+            shards: (0..databases).map(shard).collect(),
+            readers: HashMap::default(),
+        };
+        // Enough that a thread seldom meets another, and no more: exclusive mode takes them all.
+        let stripes = Striped::new(8 * (threads - 1), stripe);
+        Self {
+            stripes,
+            hasher,
+            clients,
+            ready: Mutex::default(),
+            any_ready: AtomicBool::new(false),
+            next_ticket: AtomicU64::new(1),
+            databases,
+            effects: Effects::default(),
+            disposal: Disposal::default(),
+        }
+    }
+
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        self.hasher.hash(key)
+    }
+
+    #[inline]
+    pub fn stripe_of(&self, hash: u64) -> StripeSet {
+        StripeSet::one(self.stripes.index_of(hash))
+    }
+
+    pub fn stripes_of<K: AsRef<[u8]>>(&self, keys: impl IntoIterator<Item = K>) -> StripeSet {
+        let add = |set, key: K| set | self.stripe_of(self.hash(key.as_ref()));
+        keys.into_iter().fold(StripeSet::NONE, add)
+    }
+
+    /// Holding all of them is exclusive mode.
+    #[inline]
+    pub fn all_stripes(&self) -> StripeSet {
+        self.stripes.all()
+    }
+
+    /// Says that exclusive mode will not end soon, so that nobody waits for it.
+    pub fn set_busy(&self, busy: bool) {
+        self.stripes.busy.store(busy, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.stripes.busy.load(Relaxed)
+    }
+}

@@ -1,0 +1,336 @@
+//! The hash table of one database's keys in one stripe.
+//!
+//! It grows by linear hashing: an insert splits at most one bucket and a removal merges at most
+//! one, so there is no rehashing pause and never a second table. With `n` buckets, a hash's low
+//! bits give its bucket: as many bits as `n - 1` has, or one fewer if that bucket does not exist yet.
+//!
+//! A scan visits hashes in the order of their reversed bits. In that order every bucket is one
+//! unbroken range, which a split halves and a merge joins to its neighbour, so all that lies behind
+//! a cursor has been visited however the table has been resized.
+//!
+//! There is no second index of keys that expire. Each group of buckets keeps a time before which
+//! nothing in it expires, and active expiry visits only the groups whose time has come.
+
+use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
+
+use super::buckets::{Bucket, Buckets};
+use super::entry::{Entry, prefetch};
+
+/// The average number of entries per bucket above which the table grows.
+const MOST_PER_BUCKET: usize = 4;
+const GROUP_LEN: usize = 8;
+const NEVER: i64 = i64::MAX;
+
+/// Hashes keys with a seed that differs for each server.
+#[derive(Clone, Default)]
+pub struct KeyHasher(foldhash::quality::RandomState);
+
+impl KeyHasher {
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        let mut hasher = self.0.build_hasher();
+        hasher.write(key);
+        hasher.finish()
+    }
+}
+
+#[inline]
+fn tag_of(hash: u64) -> u8 {
+    ((hash >> 56) as u8).max(1)
+}
+
+/// Where an entry is, until the next insert or removal.
+#[derive(Clone, Copy)]
+pub struct Place {
+    bucket: usize,
+    depth: u32,
+    slot: u32,
+}
+
+const STALE_PLACE: &str = "the table has not changed since the lookup";
+
+/// How many keys have deadlines, and their sum.
+#[derive(Clone, Copy, Default)]
+pub struct Deadlines {
+    pub count: usize,
+    pub sum: i128,
+}
+
+impl Deadlines {
+    #[inline]
+    fn replace(&mut self, old: Option<i64>, new: Option<i64>) {
+        if old != new {
+            self.count = self.count + usize::from(new.is_some()) - usize::from(old.is_some());
+            self.sum += i128::from(new.unwrap_or(0)) - i128::from(old.unwrap_or(0));
+        }
+    }
+}
+
+pub struct Table {
+    buckets: Buckets,
+    /// One less than the number of buckets rounded up to a power of two.
+    mask: usize,
+    len: usize,
+    /// For each group of buckets, a time before which no key or field in it expires.
+    earliest: Vec<i64>,
+    deadlines: Deadlines,
+    hasher: KeyHasher,
+}
+
+impl Table {
+    pub fn new(hasher: KeyHasher) -> Self {
+        Self {
+            buckets: Buckets::default(),
+            mask: 0,
+            len: 0,
+            earliest: Vec::new(),
+            deadlines: Deadlines::default(),
+            hasher,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn deadlines(&self) -> Deadlines {
+        self.deadlines
+    }
+
+    /// Leaves the table empty and returns what it was.
+    pub fn take_all(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.hasher.clone()))
+    }
+
+    /// The bits of `hash` that choose its bucket.
+    #[inline]
+    fn mask_for(&self, hash: u64) -> usize {
+        self.mask >> usize::from(hash as usize & self.mask >= self.buckets.len())
+    }
+
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        hash as usize & self.mask_for(hash)
+    }
+
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        if let Some(bucket) = self.buckets.get(self.home(hash)) {
+            prefetch(bucket);
+        }
+    }
+
+    /// Worth calling once the bucket has had time to arrive.
+    #[inline]
+    pub fn prefetch_entry(&self, hash: u64) {
+        let Some(bucket) = self.buckets.get(self.home(hash)) else {
+            return;
+        };
+        let slot = bucket.candidates(tag_of(hash)).next();
+        match (
+            slot.and_then(|slot| bucket.slots[slot].as_ref()),
+            &bucket.next,
+        ) {
+            (Some(entry), _) => entry.prefetch(),
+            (None, Some(next)) => prefetch::<Bucket>(&**next),
+            (None, None) => {}
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Place, &Entry)> {
+        let home = self.home(hash);
+        let (mut bucket, mut depth) = (self.buckets.get(home)?, 0);
+        loop {
+            for slot in bucket.candidates(tag_of(hash)) {
+                if let Some(entry) = &bucket.slots[slot]
+                    && entry.key() == key
+                {
+                    let place = Place {
+                        bucket: home,
+                        depth,
+                        slot: slot as u32,
+                    };
+                    return Some((place, entry));
+                }
+            }
+            (bucket, depth) = (bucket.next.as_deref()?, depth + 1);
+        }
+    }
+
+    /// Use [`Self::update`] for a change that may affect deadlines.
+    #[inline]
+    pub fn at(&mut self, place: Place) -> &mut Entry {
+        let mut bucket = &mut self.buckets[place.bucket];
+        for _ in 0..place.depth {
+            bucket = bucket.next.as_deref_mut().expect(STALE_PLACE);
+        }
+        let slot = &mut bucket.slots[place.slot as usize];
+        slot.as_mut().expect(STALE_PLACE)
+    }
+
+    /// Changes anything about an entry but its key.
+    #[inline]
+    pub fn update<T>(&mut self, place: Place, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let entry = self.at(place);
+        let old = entry.deadline();
+        let outcome = change(entry);
+        let (new, next) = (entry.deadline(), entry.next_deadline());
+        self.deadlines.replace(old, new);
+        self.expect_expiry(place.bucket, next);
+        outcome
+    }
+
+    #[inline]
+    fn expect_expiry(&mut self, bucket: usize, deadline: i64) {
+        if deadline != NEVER {
+            let earliest = &mut self.earliest[bucket / GROUP_LEN];
+            *earliest = deadline.min(*earliest);
+        }
+    }
+
+    /// Adds an entry whose key is not in the table.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, entry: Entry) -> &mut Entry {
+        if self.len >= self.buckets.len() * MOST_PER_BUCKET {
+            self.split();
+        }
+        self.len += 1;
+        self.deadlines.replace(None, entry.deadline());
+        self.put(hash, entry)
+    }
+
+    #[inline]
+    fn put(&mut self, hash: u64, entry: Entry) -> &mut Entry {
+        let home = self.home(hash);
+        self.expect_expiry(home, entry.next_deadline());
+        self.buckets[home].push(tag_of(hash), entry)
+    }
+
+    pub fn remove(&mut self, place: Place) -> Entry {
+        let bucket = &mut self.buckets[place.bucket];
+        let entry = bucket.take(place.depth as usize, place.slot as usize);
+        let entry = entry.expect(STALE_PLACE);
+        self.len -= 1;
+        self.deadlines.replace(entry.deadline(), None);
+        if self.len * 2 < (self.buckets.len() - 1) * 3 {
+            self.merge();
+        }
+        entry
+    }
+
+    /// The bucket that bucket `index` was split from.
+    fn parent(index: usize) -> usize {
+        index.checked_ilog2().map_or(0, |top| index ^ (1 << top))
+    }
+
+    fn fit_to_buckets(&mut self) {
+        self.mask = self.buckets.len().next_power_of_two() - 1;
+        let groups = self.buckets.len().div_ceil(GROUP_LEN);
+        self.earliest.resize(groups, NEVER);
+        if self.earliest.capacity() > 4 * groups.max(4) {
+            self.earliest.shrink_to_fit();
+        }
+    }
+
+    fn split(&mut self) {
+        let added = self.buckets.len();
+        self.buckets.push(Bucket::default());
+        self.fit_to_buckets();
+        let mut old = std::mem::take(&mut self.buckets[Self::parent(added)]);
+        while let Some((_, entry)) = old.pop() {
+            self.put(self.hasher.hash(entry.key()), entry);
+        }
+        // The next split will have to read these keys.
+        let upcoming = &self.buckets[Self::parent(added + 1)];
+        upcoming.entries().for_each(Entry::prefetch);
+    }
+
+    fn merge(&mut self) {
+        let last = self.buckets.len() - 1;
+        let parent = Self::parent(last);
+        self.expect_expiry(parent, self.earliest[last / GROUP_LEN]);
+        let mut old = self.buckets.pop().unwrap_or_default();
+        while let Some((tag, entry)) = old.pop() {
+            self.buckets[parent].push(tag, entry);
+        }
+        self.fit_to_buckets();
+    }
+
+    /// Visits the bucket at `cursor` and returns the next cursor, which is 0 after the last.
+    pub fn scan<'a>(&'a self, cursor: u64, visit: impl FnMut(&'a Entry)) -> u64 {
+        let home = self.home(cursor);
+        if let Some(bucket) = self.buckets.get(home) {
+            bucket.entries().for_each(visit);
+        }
+        let mask = self.mask_for((home | (self.mask ^ self.mask >> 1)) as u64) as u64;
+        let reversed = (cursor | !mask).reverse_bits();
+        reversed.wrapping_add(1).reverse_bits()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        (0..self.groups()).flat_map(|group| self.group(group))
+    }
+
+    pub fn groups(&self) -> usize {
+        self.earliest.len()
+    }
+
+    fn buckets_of(&self, group: usize) -> Range<usize> {
+        group * GROUP_LEN..self.buckets.len().min((group + 1) * GROUP_LEN)
+    }
+
+    pub fn group(&self, group: usize) -> impl Iterator<Item = &Entry> {
+        (self.buckets_of(group)).flat_map(|index| self.buckets[index].entries())
+    }
+
+    /// The entries of every bucket in turn, from a random one round to the one before it. With
+    /// `expiring`, groups in which nothing expires are skipped.
+    pub fn entries_from_random(&self, expiring: bool) -> impl Iterator<Item = &Entry> {
+        let start = fastrand::usize(..self.buckets.len().max(1));
+        (start..self.buckets.len())
+            .chain(0..start)
+            .filter(move |index| !expiring || self.earliest[index / GROUP_LEN] != NEVER)
+            .flat_map(|index| self.buckets[index].entries())
+    }
+
+    /// The first of `groups` in which something may have expired.
+    pub fn first_due(&self, groups: Range<usize>, now: i64) -> Option<usize> {
+        let times = self
+            .earliest
+            .get(groups.start..groups.end.min(self.groups()));
+        let offset = times?.iter().position(|&earliest| earliest < now)?;
+        Some(groups.start + offset)
+    }
+
+    /// Names the keys of a group that have expired or have expired fields. The caller must remove or
+    /// update each, because the group's time is set from the others alone.
+    pub fn take_due(&mut self, group: usize, now: i64, mut due: impl FnMut(&[u8])) {
+        self.group(group).for_each(Entry::prefetch);
+        let mut earliest = NEVER;
+        for entry in self.group(group) {
+            match entry.next_deadline() {
+                deadline if deadline < now => due(entry.key()),
+                deadline => earliest = earliest.min(deadline),
+            }
+        }
+        self.earliest[group] = earliest;
+    }
+
+    /// Lets `relocate` move each entry of a group in memory, and moves its overflow buckets.
+    pub fn relocate_group(&mut self, group: usize, mut relocate: impl FnMut(&mut Entry)) {
+        self.group(group).for_each(Entry::prefetch);
+        for index in self.buckets_of(group) {
+            let mut chain = Some(&mut self.buckets[index]);
+            while let Some(bucket) = chain {
+                bucket.slots.iter_mut().flatten().for_each(&mut relocate);
+                if let Some(next) = &mut bucket.next {
+                    let moved = Box::new(std::mem::take(&mut **next));
+                    *next = moved;
+                }
+                chain = bucket.next.as_deref_mut();
+            }
+        }
+    }
+}

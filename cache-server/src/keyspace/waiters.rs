@@ -1,0 +1,69 @@
+//! The lines of clients that are blocked on keys, and the keys that are ready for them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::db::Db;
+use super::stripe::{Key, Waiter};
+
+impl Db<'_> {
+    pub fn next_ticket(&self) -> u64 {
+        self.keyspace.next_ticket.fetch_add(1, Relaxed)
+    }
+
+    pub fn join_lines(&mut self, waiter: &Arc<Waiter>) {
+        for key in &waiter.keys {
+            let shard = &mut self.stripe_mut(self.keyspace.hash(key)).shards[waiter.db];
+            let line = shard.waiters.entry(key.clone()).or_default();
+            line.insert(waiter.ticket, waiter.clone());
+        }
+    }
+
+    pub fn leave_lines(&mut self, waiter: &Waiter) {
+        for key in &waiter.keys {
+            let shard = &mut self.stripe_mut(self.keyspace.hash(key)).shards[waiter.db];
+            if let Some(line) = shard.waiters.get_mut(key) {
+                line.remove(&waiter.ticket);
+                if line.is_empty() {
+                    shard.waiters.remove(key);
+                }
+            }
+        }
+    }
+
+    /// Has the clients that wait for `key` try again when this unit ends.
+    pub fn wake(&mut self, key: &[u8]) {
+        if self
+            .shard(self.keyspace.hash(key))
+            .waiters
+            .contains_key(key)
+        {
+            let mut ready = self.keyspace.ready.lock();
+            let is_same = |(db, last): &(usize, Key)| *db == self.index && **last == *key;
+            if !ready.back().is_some_and(is_same) {
+                ready.push_back((self.index, key.into()));
+            }
+            self.keyspace.any_ready.store(true, Relaxed);
+        }
+    }
+
+    /// The flag is raised under the ready key's lock, so whoever takes that lock next sees it.
+    #[inline]
+    pub fn any_ready(&self) -> bool {
+        self.keyspace.any_ready.load(Relaxed)
+    }
+
+    /// For exclusive mode.
+    pub fn next_ready(&mut self) -> Option<(usize, Key)> {
+        let next = self.keyspace.ready.lock().pop_front();
+        self.keyspace.any_ready.store(next.is_some(), Relaxed);
+        next
+    }
+
+    /// The first in line for `key` whose ticket is later than `ticket`.
+    pub fn waiter_after(&self, key: &[u8], ticket: u64) -> Option<Arc<Waiter>> {
+        let line = self.shard(self.keyspace.hash(key)).waiters.get(key)?;
+        let (_, waiter) = line.range(ticket + 1..).next()?;
+        Some(waiter.clone())
+    }
+}

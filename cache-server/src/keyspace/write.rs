@@ -1,0 +1,198 @@
+//! The door for writes. A command that has changed a key through it then calls [`Db::changed`].
+
+use super::changes::Event;
+use super::db::Db;
+use super::entry::{Entry, Value};
+use super::kind::Kind;
+use super::table::Place;
+use crate::error::{Error, Result};
+use crate::value::Collection;
+
+/// A collection above this size is freed in the background.
+const LARGEST_FREED_AT_ONCE: usize = 64 << 10;
+
+/// What becomes of a key's deadline when its value is replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ttl {
+    Clear,
+    Keep,
+    At(i64),
+}
+
+impl Ttl {
+    #[inline]
+    fn deadline(self, old: Option<i64>) -> Option<i64> {
+        match self {
+            Self::Clear => None,
+            Self::Keep => old,
+            Self::At(deadline) => Some(deadline),
+        }
+    }
+}
+
+#[inline]
+fn typed<T: Kind>(entry: &mut Entry) -> Result<&mut T> {
+    let collection = entry.collection_mut();
+    collection.and_then(T::of_mut).ok_or(Error::WRONG_TYPE)
+}
+
+impl Db<'_> {
+    #[inline]
+    fn entry_mut(&mut self, key: &[u8]) -> Option<&mut Entry> {
+        let (hash, place) = self.find(key);
+        Some(self.visit(hash, place?, true))
+    }
+
+    /// Looks at a key that may be about to change, which is neither a hit nor a miss.
+    #[inline]
+    pub fn existing(&mut self, key: &[u8]) -> Option<&Entry> {
+        self.entry_mut(key).map(|entry| &*entry)
+    }
+
+    #[inline]
+    fn entry_or_create(&mut self, key: &[u8], create: impl FnOnce() -> Entry) -> &mut Entry {
+        match self.find(key) {
+            (hash, Some(place)) => self.visit(hash, place, true),
+            (hash, None) => {
+                self.provisional.push(key.into());
+                self.add(hash, create())
+            }
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, hash: u64, mut entry: Entry) -> &mut Entry {
+        entry.set_usage(self.usage.first(self.now));
+        self.table_mut(hash).insert(hash, entry)
+    }
+
+    #[inline]
+    pub fn write<T: Kind>(&mut self, key: &[u8]) -> Result<Option<&mut T>> {
+        self.entry_mut(key).map(typed).transpose()
+    }
+
+    /// A key that this creates is removed again unless the command declares it changed.
+    #[inline]
+    pub fn write_or_create<T: Kind>(
+        &mut self,
+        key: &[u8],
+        create: impl FnOnce() -> T,
+    ) -> Result<&mut T> {
+        typed(self.entry_or_create(key, || Entry::of_collection(key, create().wrap(), None)))
+    }
+
+    pub fn string_mut(&mut self, key: &[u8]) -> Result<Option<&mut Vec<u8>>> {
+        self.entry_mut(key).map(Entry::string_mut).transpose()
+    }
+
+    pub fn string_mut_or_create(&mut self, key: &[u8]) -> Result<&mut Vec<u8>> {
+        let create = || Entry::of_buffer(key, Vec::new(), None);
+        self.entry_or_create(key, create).string_mut()
+    }
+
+    /// Every command that replaces a key's whole value comes through here. `make` is given the old
+    /// entry and the new deadline, and returns the new entry unless it has reused the old one.
+    #[inline]
+    fn replace(
+        &mut self,
+        key: &[u8],
+        ttl: Ttl,
+        make: impl FnOnce(Option<&mut Entry>, Option<i64>) -> Option<Entry>,
+    ) {
+        let (hash, place) = self.find(key);
+        let Some(place) = place else {
+            if let Some(entry) = make(None, ttl.deadline(None)) {
+                self.add(hash, entry);
+                self.publish(key, Event::NEW);
+            }
+            return;
+        };
+        let (usage, now) = (self.usage, self.now);
+        let old = self.table_mut(hash).update(place, |entry| {
+            let (record, deadline) = (entry.usage(), ttl.deadline(entry.deadline()));
+            let old = make(Some(entry), deadline).map(|new| std::mem::replace(entry, new));
+            entry.set_usage(usage.touched(record, now));
+            old
+        });
+        if let Some(old) = old {
+            self.dispose(old);
+        }
+    }
+
+    #[inline]
+    pub fn set_string(&mut self, key: &[u8], value: &[u8], ttl: Ttl) {
+        self.replace(key, ttl, |old, deadline| {
+            let reused = old.is_some_and(|old| old.overwrite(value, deadline));
+            (!reused).then(|| Entry::of_string(key, value, deadline))
+        });
+    }
+
+    pub fn insert<T: Kind>(&mut self, key: &[u8], value: T, ttl: Ttl) {
+        self.insert_collection(key, value.wrap(), ttl);
+    }
+
+    pub fn insert_collection(&mut self, key: &[u8], value: Collection, ttl: Ttl) {
+        self.replace(key, ttl, |_, deadline| {
+            Some(Entry::of_collection(key, value, deadline))
+        });
+    }
+
+    /// Stores an entry that was taken or copied, with its deadline. `key` must be its key.
+    pub fn put(&mut self, key: &[u8], entry: Entry) {
+        self.remove(key);
+        self.replace(key, Ttl::Clear, |_, _| Some(entry));
+    }
+
+    #[inline]
+    pub fn take(&mut self, key: &[u8]) -> Option<Entry> {
+        let (hash, place) = self.find(key);
+        Some(self.table_mut(hash).remove(place?))
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: &[u8]) -> bool {
+        self.take(key).map(|entry| self.dispose(entry)).is_some()
+    }
+
+    /// Removes a key and declares that, as DEL does.
+    #[inline]
+    pub fn delete(&mut self, key: &[u8]) -> bool {
+        let existed = self.remove(key);
+        if existed {
+            self.announce(key, Event::DEL);
+        }
+        existed
+    }
+
+    pub(super) fn remove_at(&mut self, hash: u64, place: Place) {
+        let entry = self.table_mut(hash).remove(place);
+        self.dispose(entry);
+    }
+
+    #[inline]
+    fn dispose(&self, entry: Entry) {
+        if let Value::Collection(collection) = entry.value()
+            && collection.heap_bytes() > LARGEST_FREED_AT_ONCE
+        {
+            self.keyspace.disposal.discard(entry, 1);
+        }
+    }
+
+    /// Returns whether the key exists.
+    pub fn set_deadline(&mut self, key: &[u8], deadline: Option<i64>) -> bool {
+        let (hash, Some(place)) = self.find(key) else {
+            return false;
+        };
+        let table = self.table_mut(hash);
+        table.update(place, |entry| entry.set_deadline(deadline));
+        true
+    }
+
+    /// Sets what eviction knows of a key. Only the figure that the policy uses is kept.
+    pub fn set_access(&mut self, key: &[u8], idle_seconds: Option<u64>, frequency: Option<u8>) {
+        let record = self.usage.restored(idle_seconds, frequency, self.now);
+        if let (Some(record), Some(entry)) = (record, self.entry_mut(key)) {
+            entry.set_usage(record);
+        }
+    }
+}

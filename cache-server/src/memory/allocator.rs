@@ -1,0 +1,109 @@
+//! jemalloc, and the few of its controls that the server needs.
+//!
+//! This crate installs the global allocator itself, because `maxmemory` reads jemalloc's counters
+//! and would silently do nothing under any other.
+#![allow(unsafe_code)]
+
+use tikv_jemalloc_ctl::{Result, epoch, raw, thread};
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// How long freed pages stay resident for reuse, unless [`Arena::release_unused`] is called.
+const DECAY_MS: isize = 10_000;
+
+/// One server's own heap. With all of its threads in one arena, what any of them frees can be
+/// reused by the others, and the figures leave out the rest of the process.
+#[derive(Clone, Copy)]
+pub struct Arena(u32);
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// Bytes handed out.
+    pub allocated: usize,
+    /// Bytes of the pages that hold them.
+    pub active: usize,
+    /// Bytes of free pages that are still resident.
+    pub dirty: usize,
+    /// All of the above, and the allocator's own records.
+    pub resident: usize,
+}
+
+impl Usage {
+    /// Bytes lost in partly empty pages.
+    pub fn waste(self) -> usize {
+        self.active.saturating_sub(self.allocated)
+    }
+}
+
+impl Arena {
+    pub fn create() -> Result<Self> {
+        // SAFETY: this control yields an `unsigned`.
+        unsafe { raw::read(b"arenas.create\0") }.map(Self)
+    }
+
+    /// Makes the calling thread allocate from this arena.
+    pub fn enter(self) -> Result<()> {
+        // SAFETY: this control takes an `unsigned`, and the arena is never destroyed.
+        unsafe { raw::write(b"thread.arena\0", self.0) }
+    }
+
+    pub fn usage(self) -> Result<Usage> {
+        // SAFETY: every control read here yields a `size_t`.
+        let size = |name: &str| unsafe { raw::read::<usize>(format!("{name}\0").as_bytes()) };
+        let stat = |name: &str| size(&format!("stats.arenas.{}.{name}", self.0));
+        epoch::advance()?;
+        let page = size("arenas.page")?;
+        Ok(Usage {
+            allocated: stat("small.allocated")? + stat("large.allocated")?,
+            active: stat("pactive")? * page,
+            dirty: stat("pdirty")? * page,
+            resident: stat("resident")?,
+        })
+    }
+
+    /// Returns every free page to the system, which setting the decay time to zero does.
+    pub fn release_unused(self) -> Result<()> {
+        let name = format!("arena.{}.dirty_decay_ms\0", self.0);
+        // SAFETY: this control takes an `ssize_t`.
+        let set_decay = |ms: isize| unsafe { raw::write(name.as_bytes(), ms) };
+        set_decay(0).and_then(|()| set_decay(DECAY_MS))
+    }
+}
+
+/// The allocator's running totals for one thread. It cannot be sent to another.
+pub struct ThreadTotals {
+    allocated: thread::ThreadLocal<u64>,
+    freed: thread::ThreadLocal<u64>,
+}
+
+impl ThreadTotals {
+    pub fn of_this_thread() -> Result<Self> {
+        Ok(Self {
+            allocated: thread::allocatedp::read()?,
+            freed: thread::deallocatedp::read()?,
+        })
+    }
+
+    /// Bytes allocated less bytes freed, wrapping.
+    #[inline]
+    pub fn held_bytes(&self) -> u64 {
+        // SAFETY: the totals are read on their own thread, and never by a destructor of its data.
+        unsafe { self.allocated.get().wrapping_sub(self.freed.get()) }
+    }
+}
+
+/// Makes the calling thread's allocations go straight to its arena, where they fill the oldest
+/// pages first. A thread's cache would hand back the block that it has just freed.
+pub fn bypass_thread_cache() -> Result<()> {
+    // SAFETY: never called from a destructor of thread-local data or from an allocator hook.
+    unsafe { thread::tcache_enabled::write(false) }
+}
+
+/// What an allocation of `bytes` really takes: there are four sizes to each doubling.
+pub fn allocation_size(bytes: usize) -> usize {
+    match bytes {
+        0..=8 => bytes.next_multiple_of(8),
+        _ => bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16)),
+    }
+}

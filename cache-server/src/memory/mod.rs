@@ -1,0 +1,9 @@
+//! How much memory the server really uses, and giving it back.
+
+mod allocator;
+mod disposal;
+mod meter;
+
+pub use allocator::{Arena, Usage, allocation_size, bypass_thread_cache};
+pub use disposal::Disposal;
+pub use meter::Meter;

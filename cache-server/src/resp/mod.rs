@@ -1,0 +1,7 @@
+//! The wire protocol: requests in, RESP2 or RESP3 replies out.
+
+mod reply;
+mod request;
+
+pub use reply::{Mark, Protocol, Reply};
+pub use request::{Argv, Limits, Parsed, Progress, parse};

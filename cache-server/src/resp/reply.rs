@@ -1,0 +1,260 @@
+//! Writes replies. RESP3's types fall back to RESP2's as they do in Redis.
+
+use crate::error::{Error, Result};
+use crate::number::{print_f64, print_integer};
+
+/// How much a command may repeat itself on the word of a count argument.
+const LARGEST_REPEATED_OUTPUT: usize = 512 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+/// A place in the output.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
+#[derive(Default)]
+pub struct Reply {
+    pub protocol: Protocol,
+    bytes: Vec<u8>,
+}
+
+impl Reply {
+    pub fn new(protocol: Protocol) -> Self {
+        Self {
+            protocol,
+            bytes: Vec::new(),
+        }
+    }
+
+    pub fn is_resp3(&self) -> bool {
+        self.protocol == Protocol::Resp3
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+
+    /// Appends bytes that are already in the protocol's form.
+    #[inline]
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn header(&mut self, kind: u8, count: usize) {
+        let digit = |value: usize| b'0' + value as u8;
+        match count {
+            0..10 => self.raw(&[kind, digit(count), b'\r', b'\n']),
+            10..100 => self.raw(&[kind, digit(count / 10), digit(count % 10), b'\r', b'\n']),
+            _ => self.line(kind, itoa::Buffer::new().format(count).as_bytes()),
+        }
+    }
+
+    fn line(&mut self, kind: u8, text: &[u8]) {
+        self.bytes.push(kind);
+        self.raw(text);
+        self.raw(b"\r\n");
+    }
+
+    /// A line break in the text would end the reply early, so it becomes a space.
+    fn text_line(&mut self, kind: u8, text: &str) {
+        let flatten = |byte| match byte {
+            b'\r' | b'\n' => b' ',
+            other => other,
+        };
+        self.bytes.push(kind);
+        self.bytes.extend(text.bytes().map(flatten));
+        self.raw(b"\r\n");
+    }
+
+    #[inline]
+    fn kind(&self, resp2: u8, resp3: u8) -> u8 {
+        if self.is_resp3() { resp3 } else { resp2 }
+    }
+
+    #[inline]
+    pub fn ok(&mut self) {
+        self.raw(b"+OK\r\n");
+    }
+
+    pub fn simple(&mut self, text: &str) {
+        self.text_line(b'+', text);
+    }
+
+    pub fn error(&mut self, error: &Error) {
+        self.text_line(b'-', error.text());
+    }
+
+    #[inline]
+    pub fn integer(&mut self, value: i64) {
+        match usize::try_from(value) {
+            Ok(count) => self.count(count),
+            Err(_) => self.line(b':', &print_integer(value)),
+        }
+    }
+
+    #[inline]
+    pub fn count(&mut self, count: usize) {
+        self.header(b':', count);
+    }
+
+    #[inline]
+    pub fn bulk(&mut self, bytes: &[u8]) {
+        self.bytes.reserve(bytes.len() + 32);
+        self.header(b'$', bytes.len());
+        self.raw(bytes);
+        self.raw(b"\r\n");
+    }
+
+    #[inline]
+    pub fn bulk_or_null(&mut self, bytes: Option<&[u8]>) {
+        match bytes {
+            Some(bytes) => self.bulk(bytes),
+            None => self.null(),
+        }
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.bulk(text.as_bytes());
+    }
+
+    pub fn bulk_integer(&mut self, value: i64) {
+        self.bulk(&print_integer(value));
+    }
+
+    /// An array of bulk strings.
+    pub fn bulks<I>(&mut self, items: I)
+    where
+        I: IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
+    {
+        let items = items.into_iter();
+        self.array(items.len());
+        items.for_each(|item| self.bulk(item.as_ref()));
+    }
+
+    pub fn null(&mut self) {
+        match self.protocol {
+            Protocol::Resp2 => self.raw(b"$-1\r\n"),
+            Protocol::Resp3 => self.raw(b"_\r\n"),
+        }
+    }
+
+    pub fn null_array(&mut self) {
+        match self.protocol {
+            Protocol::Resp2 => self.raw(b"*-1\r\n"),
+            Protocol::Resp3 => self.null(),
+        }
+    }
+
+    pub fn double(&mut self, value: f64) {
+        self.number(b',', &print_f64(value));
+    }
+
+    pub fn big_number(&mut self, digits: &[u8]) {
+        self.number(b'(', digits);
+    }
+
+    fn number(&mut self, kind: u8, text: &[u8]) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.line(kind, text),
+        }
+    }
+
+    pub fn boolean(&mut self, value: bool) {
+        match self.protocol {
+            Protocol::Resp2 => self.count(value.into()),
+            Protocol::Resp3 => self.line(b'#', if value { b"t" } else { b"f" }),
+        }
+    }
+
+    /// Plain text meant for people.
+    pub fn verbatim(&mut self, text: &str) {
+        self.verbatim_as(*b"txt", text.as_bytes());
+    }
+
+    pub fn verbatim_as(&mut self, format: [u8; 3], text: &[u8]) {
+        if !self.is_resp3() {
+            return self.bulk(text);
+        }
+        self.header(b'=', text.len() + 4);
+        self.raw(&format);
+        self.line(b':', text);
+    }
+
+    #[inline]
+    pub fn array(&mut self, len: usize) {
+        self.header(b'*', len);
+    }
+
+    pub fn map(&mut self, pairs: usize) {
+        match self.protocol {
+            Protocol::Resp2 => self.array(pairs * 2),
+            Protocol::Resp3 => self.header(b'%', pairs),
+        }
+    }
+
+    pub fn set(&mut self, len: usize) {
+        self.header(self.kind(b'*', b'~'), len);
+    }
+
+    pub fn push(&mut self, len: usize) {
+        self.header(self.kind(b'*', b'>'), len);
+    }
+
+    /// RESP3 only.
+    pub fn attribute(&mut self, pairs: usize) {
+        self.header(b'|', pairs);
+    }
+
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        Mark(self.bytes.len())
+    }
+
+    pub fn since(&self, mark: Mark) -> &[u8] {
+        &self.bytes[mark.0..]
+    }
+
+    pub fn truncate(&mut self, mark: Mark) {
+        self.bytes.truncate(mark.0);
+    }
+
+    /// Makes an array of the `len` replies written since `mark`.
+    pub fn array_at(&mut self, mark: Mark, len: usize) {
+        self.insert(mark, |reply| reply.array(len));
+    }
+
+    pub fn map_at(&mut self, mark: Mark, pairs: usize) {
+        self.insert(mark, |reply| reply.map(pairs));
+    }
+
+    pub fn set_at(&mut self, mark: Mark, len: usize) {
+        self.insert(mark, |reply| reply.set(len));
+    }
+
+    /// Puts what `write` writes in front of everything since `mark`.
+    pub fn insert(&mut self, mark: Mark, write: impl FnOnce(&mut Self)) {
+        let end = self.bytes.len();
+        write(self);
+        let added = self.bytes.len() - end;
+        self.bytes[mark.0..].rotate_right(added);
+    }
+
+    /// Ends a loop whose length the client chose before its output exhausts memory.
+    pub fn check_size(&self) -> Result {
+        match self.bytes.len() > LARGEST_REPEATED_OUTPUT {
+            true => Err(Error::new("ERR the reply would be larger than 512 MiB")),
+            false => Ok(()),
+        }
+    }
+}
