@@ -177,14 +177,14 @@ impl Checkpointer {
             return Ok(());
         }
         let (store, source) = (self.context.log.store(), self.context.source());
-        let mut values = Vec::new();
+        let (mut values, mut forgotten) = (Vec::new(), Vec::new());
         if let Some(candidate) = due {
             // Entries go first: they may be ahead of the position, but never behind it.
             for (name, entry) in candidate.entries {
                 let key = format!("{}{}/{name}", entry_prefix(source), name.database.len());
                 match entry {
                     Some(entry) => values.push((key, Stored::Entry(entry.into()))),
-                    None => store.remove(&key).await?,
+                    None => forgotten.push(key),
                 }
             }
             values.push((
@@ -202,7 +202,11 @@ impl Checkpointer {
             };
             values.push((heartbeat_key(source), Stored::Heartbeat(heartbeat)));
         }
-        Ok(store.put_many(&values).await?)
+        store.put_many(&values).await?;
+        for key in forgotten {
+            store.remove(&key).await?;
+        }
+        Ok(())
     }
 
     fn report(&mut self, owed: &BTreeSet<String>) {

@@ -26,7 +26,7 @@ use crate::{
     mysql::{Connection, Event},
     position::{Position, TransactionId},
     publish::{Candidate, Checkpoint, Publisher},
-    row::{RowKind, RowsEvent},
+    row::{Flavor, RowKind, RowsEvent},
 };
 
 /// Event types, as the servers number them.
@@ -55,6 +55,9 @@ mod kind {
     pub const OUTERMOST: [u8; 5] = [ROTATE, HEARTBEAT, GTID, ANONYMOUS_GTID, TAGGED_GTID];
 }
 
+/// The rows event's flag for foreign keys that the SQL layer runs, as MySQL 9.6 does by default.
+const LOGS_CASCADES: u16 = 1 << 4;
+
 pub(crate) struct Translator {
     context: Arc<Context>,
     pub catalog: Catalog,
@@ -64,6 +67,7 @@ pub(crate) struct Translator {
     workspace: Workspace,
     batch: Batch,
     xa: XaTransactions,
+    flavor: Flavor,
     folds_names: bool,
     /// Which names that statements have written to are views or have triggers.
     writes_elsewhere: HashMap<TableName, bool>,
@@ -88,6 +92,7 @@ impl Translator {
             workspace: Workspace::default(),
             batch: Batch::new(&context.log),
             xa: XaTransactions::new(from.prepared, options.spool_dir.clone()),
+            flavor: server.flavor,
             folds_names: server.folds_names,
             writes_elsewhere: HashMap::new(),
             latest_timestamp: 0,
@@ -218,7 +223,9 @@ impl Translator {
         let Ok(rows) = RowsEvent::parse(event.kind(), event.body()) else {
             return self.unreadable("a rows event is damaged");
         };
-        let hides_cascades = rows.kind != RowKind::Insert && !rows.skips_foreign_keys;
+        let logs_cascades = self.flavor == Flavor::MySql && rows.flags & LOGS_CASCADES != 0;
+        let hides_cascades =
+            rows.kind != RowKind::Insert && !rows.skips_foreign_keys && !logs_cascades;
         let unread = match self.bindings.get(rows.table_id) {
             Some(Binding::Ignored) => None,
             Some(Binding::Blind(name)) => Some(name),

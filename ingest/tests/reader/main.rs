@@ -1,0 +1,12 @@
+//! A reader on real servers, judged by the keys that its messages name.
+
+mod cascades;
+mod catalog;
+mod connections;
+mod failover;
+mod positions;
+mod relay;
+mod rig;
+mod streaming;
+mod visibility;
+mod xa;
