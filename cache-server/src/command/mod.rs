@@ -12,13 +12,22 @@ mod client;
 mod connection;
 mod database;
 mod expiry;
+mod hash;
+mod indexes;
 mod info;
 mod introspection;
 mod key;
+mod key_count;
+mod list;
+mod member_scan;
 mod memory;
 mod pubsub;
+mod sample;
 mod scan;
 mod server;
+mod set;
+mod sorted_set;
+mod stream;
 mod string;
 mod transaction;
 
@@ -32,13 +41,18 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     connection::commands,
     database::commands,
     expiry::commands,
+    hash::commands,
     info::commands,
     introspection::commands,
     key::commands,
+    list::commands,
     memory::commands,
     pubsub::commands,
     scan::commands,
     server::commands,
+    set::commands,
+    sorted_set::commands,
+    stream::commands,
     string::commands,
     transaction::commands,
 ];
@@ -49,7 +63,7 @@ pub static TABLE: LazyLock<Commands> =
 /// What every family needs.
 pub(crate) mod prelude {
     pub use crate::engine::spec::*;
-    pub use crate::engine::{Args, Context, Keyword, Origin, Wait, integer};
+    pub use crate::engine::{Args, Context, Keyword, Origin, Wait, float, integer};
     pub use crate::error::{Error, Result, lossy};
     pub use crate::keyspace::{Db, Entry, Event, Kind, Ttl, Value};
     pub use crate::resp::{Protocol, Reply};

@@ -1,0 +1,210 @@
+//! Hash commands.
+
+mod expiry;
+mod options;
+
+use super::member_scan::{Item, scan_members};
+use super::prelude::*;
+use super::sample::Sample;
+use crate::number::{LongDouble, parse_i64, print_integer};
+use crate::value::{Hash, Limits};
+
+fn set_fields(cx: &mut Context, mut args: Args, name: &str) -> Result<usize> {
+    let (key, pairs) = (args.bytes()?, args.rest());
+    if pairs.len() % 2 == 1 {
+        return Err(Error::arity(name));
+    }
+    let limits = Limits::from(&**cx.config);
+    let hash = cx.db.write_or_create(key, Hash::default)?;
+    let added = hash.insert_pairs(pairs, &limits);
+    cx.db.changed(key, Event::hash("hset"));
+    Ok(added)
+}
+
+fn hset(cx: &mut Context, args: Args) -> Result {
+    let added = set_fields(cx, args, "hset")?;
+    cx.reply.count(added);
+    Ok(())
+}
+
+fn hmset(cx: &mut Context, args: Args) -> Result {
+    set_fields(cx, args, "hmset")?;
+    cx.reply.ok();
+    Ok(())
+}
+
+fn hsetnx(cx: &mut Context, mut args: Args) -> Result {
+    let (key, field, value) = (args.bytes()?, args.bytes()?, args.bytes()?);
+    let hash = cx.db.write_or_create(key, Hash::default)?;
+    let is_new = hash.get(field).is_none();
+    if is_new {
+        hash.insert(field, value, &Limits::from(&**cx.config));
+        cx.db.changed(key, Event::hash("hset"));
+    }
+    cx.reply.count(is_new.into());
+    Ok(())
+}
+
+fn reply_value(reply: &mut Reply, hash: Option<&Hash>, field: &[u8]) {
+    reply.bulk_or_null(hash.and_then(|hash| hash.get(field)).as_deref());
+}
+
+fn hget(cx: &mut Context, mut args: Args) -> Result {
+    let hash = cx.db.read::<Hash>(args.bytes()?)?;
+    reply_value(cx.reply, hash, args.bytes()?);
+    Ok(())
+}
+
+fn hmget(cx: &mut Context, mut args: Args) -> Result {
+    let hash = cx.db.read::<Hash>(args.bytes()?)?;
+    cx.reply.array(args.len());
+    for field in args.rest() {
+        reply_value(cx.reply, hash, field);
+        cx.reply.check_size()?;
+    }
+    Ok(())
+}
+
+fn hdel(cx: &mut Context, mut args: Args) -> Result {
+    let (key, fields) = (args.bytes()?, args.rest());
+    let removed = match cx.db.write::<Hash>(key)? {
+        Some(hash) => fields.iter().filter(|field| hash.remove(field)).count(),
+        None => 0,
+    };
+    if removed > 0 {
+        cx.db.changed(key, Event::hash("hdel"));
+    }
+    cx.reply.count(removed);
+    Ok(())
+}
+
+fn hlen(cx: &mut Context, mut args: Args) -> Result {
+    let hash = cx.db.read::<Hash>(args.bytes()?)?;
+    cx.reply.count(hash.map_or(0, Hash::len));
+    Ok(())
+}
+
+fn value_len(cx: &mut Context, mut args: Args) -> Result<Option<usize>> {
+    let (key, field) = (args.bytes()?, args.bytes()?);
+    let hash = cx.db.read::<Hash>(key)?;
+    Ok(hash.and_then(|hash| Some(hash.get(field)?.len())))
+}
+
+fn hstrlen(cx: &mut Context, args: Args) -> Result {
+    let len = value_len(cx, args)?;
+    cx.reply.count(len.unwrap_or(0));
+    Ok(())
+}
+
+fn hexists(cx: &mut Context, args: Args) -> Result {
+    let len = value_len(cx, args)?;
+    cx.reply.count(len.is_some().into());
+    Ok(())
+}
+
+fn list<const FIELDS: bool, const VALUES: bool>(cx: &mut Context, mut args: Args) -> Result {
+    let empty = Hash::default();
+    let hash = cx.db.read::<Hash>(args.bytes()?)?.unwrap_or(&empty);
+    if FIELDS && VALUES {
+        cx.reply.map(hash.len());
+    } else {
+        cx.reply.array(hash.len());
+    }
+    for (field, value) in hash.iter() {
+        if FIELDS {
+            cx.reply.bulk(&field);
+        }
+        if VALUES {
+            cx.reply.bulk(&value);
+        }
+    }
+    Ok(())
+}
+
+fn hincrby(cx: &mut Context, mut args: Args) -> Result {
+    let (key, field, increment) = (args.bytes()?, args.bytes()?, args.integer()?);
+    let hash = cx.db.write_or_create(key, Hash::default)?;
+    let old = hash.get(field).map_or(Some(0), |value| parse_i64(&value));
+    let old = old.ok_or(Error::new("ERR hash value is not an integer"))?;
+    let new = old.checked_add(increment).ok_or(Error::OVERFLOW)?;
+    hash.insert_keeping_deadline(field, &print_integer(new), &Limits::from(&**cx.config));
+    cx.db.changed(key, Event::hash("hincrby"));
+    cx.reply.integer(new);
+    Ok(())
+}
+
+fn hincrbyfloat(cx: &mut Context, mut args: Args) -> Result {
+    let (key, field) = (args.bytes()?, args.bytes()?);
+    let increment = LongDouble::parse(args.bytes()?).ok_or(Error::NOT_FLOAT)?;
+    if increment.is_infinite() {
+        return Err(Error::new("ERR value is NaN or Infinity"));
+    }
+    let hash = cx.db.write_or_create(key, Hash::default)?;
+    let old = LongDouble::parse(hash.get(field).as_deref().unwrap_or(b"0"));
+    let old = old.ok_or(Error::new("ERR hash value is not a float"))?;
+    let new = old.checked_add(increment).ok_or(Error::NOT_FINITE)?.print();
+    hash.insert_keeping_deadline(field, &new, &Limits::from(&**cx.config));
+    // The sum is logged, as a replica might round differently. HSET suits the oldest replicas.
+    if hash.deadline(field).is_some() {
+        cx.db
+            .log_as(&[b"HSETEX", key, b"KEEPTTL", b"FIELDS", b"1", field, &new]);
+    } else {
+        cx.db.log_as(&[b"HSET", key, field, &new]);
+    }
+    cx.db.changed(key, Event::hash("hincrbyfloat"));
+    cx.reply.bulk(&new);
+    Ok(())
+}
+
+fn hrandfield(cx: &mut Context, mut args: Args) -> Result {
+    let key = args.bytes()?;
+    if args.is_empty() {
+        let drawn = cx.db.read::<Hash>(key)?.and_then(Hash::random);
+        cx.reply
+            .bulk_or_null(drawn.map(|(field, _)| field).as_deref());
+        return Ok(());
+    }
+    let sample = Sample::parse(args, Some("withvalues"))?;
+    let Some(hash) = cx.db.read::<Hash>(key)? else {
+        cx.reply.array(0);
+        return Ok(());
+    };
+    let (all, random) = (hash.iter(), || hash.random());
+    sample.reply(cx.reply, hash.len(), all, random, |reply, value| {
+        reply.bulk(&value);
+    })
+}
+
+fn hscan(cx: &mut Context, args: Args) -> Result {
+    scan_members::<Hash>(cx, args, Some("novalues"), |hash, cursor, count, page| {
+        hash.scan(cursor, count, |(field, value)| {
+            page.add(field, Some(Item::Text(value)));
+        })
+    })
+}
+
+pub fn commands() -> Vec<Command> {
+    let grows = WRITE | DENYOOM | FAST;
+    let commands = [
+        Command::new("hset", -4, grows, hset).key(RW | UPDATE),
+        Command::new("hmset", -4, grows, hmset).key(RW | UPDATE),
+        Command::new("hsetnx", 4, grows, hsetnx).key(RW | INSERT),
+        Command::new("hincrby", 4, grows, hincrby).key(RW | ACCESS | UPDATE),
+        Command::new("hincrbyfloat", 4, grows, hincrbyfloat).key(RW | ACCESS | UPDATE),
+        Command::new("hdel", -3, WRITE | FAST, hdel).key(RW | DELETE),
+        Command::new("hget", 3, READONLY | FAST, hget).key(RO | ACCESS),
+        Command::new("hmget", -3, READONLY | FAST, hmget).key(RO | ACCESS),
+        Command::new("hlen", 2, READONLY | FAST, hlen).key(RO),
+        Command::new("hstrlen", 3, READONLY | FAST, hstrlen).key(RO),
+        Command::new("hexists", 3, READONLY | FAST, hexists).key(RO),
+        Command::new("hgetall", 2, READONLY, list::<true, true>).key(RO | ACCESS),
+        Command::new("hkeys", 2, READONLY, list::<true, false>).key(RO | ACCESS),
+        Command::new("hvals", 2, READONLY, list::<false, true>).key(RO | ACCESS),
+        Command::new("hrandfield", -2, READONLY, hrandfield).key(RO | ACCESS),
+        Command::new("hscan", -3, READONLY, hscan).key(RO | ACCESS),
+    ];
+    family(
+        Category::HASH,
+        commands.into_iter().chain(expiry::commands()),
+    )
+}

@@ -1,0 +1,164 @@
+//! XINFO.
+
+use std::ops::Bound;
+
+use super::groups::{bad_subcommand_syntax, unknown_group};
+use super::ids::{reply_each, reply_entries, reply_entry, reply_id};
+use crate::command::prelude::*;
+use crate::value::{Consumer, Group, History, Stream, StreamId};
+
+const DEFAULT_FULL_COUNT: usize = 10;
+
+/// Writes a map's key, and returns the reply for its value.
+fn field<'a>(reply: &'a mut Reply, name: &str) -> &'a mut Reply {
+    reply.text(name);
+    reply
+}
+
+fn integer_or_null(reply: &mut Reply, value: Option<i64>) {
+    match value {
+        Some(value) => reply.integer(value),
+        None => reply.null(),
+    }
+}
+
+/// Seven fields.
+fn reply_history(reply: &mut Reply, history: &History) {
+    field(reply, "length").count(history.log.len());
+    // Client libraries expect these two. Blocks are what Redis's radix tree holds.
+    field(reply, "radix-tree-keys").count(history.log.block_count());
+    field(reply, "radix-tree-nodes").count(history.log.block_count());
+    reply_id(field(reply, "last-generated-id"), history.last_id);
+    reply_id(field(reply, "max-deleted-entry-id"), history.max_deleted_id);
+    field(reply, "entries-added").integer(history.entries_added as i64);
+    reply_id(field(reply, "recorded-first-entry-id"), history.first_id());
+}
+
+/// Three fields.
+fn reply_progress(reply: &mut Reply, history: &History, group: &Group) {
+    reply_id(field(reply, "last-delivered-id"), group.last_delivered);
+    let entries_read = group.entries_read.map(|read| read as i64);
+    integer_or_null(field(reply, "entries-read"), entries_read);
+    integer_or_null(field(reply, "lag"), history.lag(group));
+}
+
+fn reply_brief(reply: &mut Reply, stream: &Stream) {
+    let log = &stream.history().log;
+    reply.map(10);
+    reply_history(reply, stream.history());
+    field(reply, "groups").count(stream.groups().len());
+    for (name, entry) in [("first-entry", log.first()), ("last-entry", log.last())] {
+        match entry {
+            Some(entry) => reply_entry(field(reply, name), &entry),
+            None => field(reply, name).null(),
+        }
+    }
+}
+
+fn reply_full(reply: &mut Reply, stream: &Stream, count: usize) {
+    let history = stream.history();
+    reply.map(9);
+    reply_history(reply, history);
+    reply_entries(field(reply, "entries"), history.log.iter().take(count));
+    field(reply, "groups").array(stream.groups().len());
+    for (name, group) in stream.groups() {
+        reply.map(7);
+        field(reply, "name").bulk(name);
+        reply_progress(reply, history, group);
+        reply_pending(reply, group, None, count);
+        field(reply, "consumers").array(group.consumers().len());
+        for consumer in group.consumers() {
+            reply.map(5);
+            field(reply, "name").bulk(consumer.name());
+            field(reply, "seen-time").integer(consumer.seen_ms);
+            field(reply, "active-time").integer(consumer.active_ms.unwrap_or(-1));
+            reply_pending(reply, group, Some(consumer), count);
+        }
+    }
+}
+
+/// Two fields, for a whole group or for one of its consumers.
+fn reply_pending(reply: &mut Reply, group: &Group, consumer: Option<&Consumer>, count: usize) {
+    let total = consumer.map_or(group.pending().len(), |consumer| consumer.pending().len());
+    field(reply, "pel-count").count(total);
+    let listed = group.pending_from(Bound::Included(StreamId::MIN), consumer);
+    reply_each(
+        field(reply, "pending"),
+        listed.take(count),
+        |reply, (id, pending)| {
+            reply.array(if consumer.is_some() { 3 } else { 4 });
+            reply_id(reply, id);
+            if consumer.is_none() {
+                reply.bulk(pending.owner().unwrap_or_default());
+            }
+            reply.integer(pending.delivered_ms);
+            reply.integer(pending.deliveries);
+        },
+    );
+}
+
+fn stream(cx: &mut Context, mut args: Args) -> Result {
+    let stream = cx
+        .db
+        .read::<Stream>(args.bytes()?)?
+        .ok_or(Error::NO_SUCH_KEY)?;
+    if args.is_empty() {
+        reply_brief(cx.reply, stream);
+        return Ok(());
+    }
+    if !args.eat("full") || !(args.is_empty() || (args.len() == 2 && args.eat("count"))) {
+        return Err(bad_subcommand_syntax(&args));
+    }
+    let count = match args.optional().map(integer).transpose()? {
+        None | Some(..0) => DEFAULT_FULL_COUNT,
+        Some(0) => usize::MAX,
+        Some(count) => count as usize,
+    };
+    reply_full(cx.reply, stream, count);
+    Ok(())
+}
+
+fn groups(cx: &mut Context, mut args: Args) -> Result {
+    let stream = cx
+        .db
+        .read::<Stream>(args.bytes()?)?
+        .ok_or(Error::NO_SUCH_KEY)?;
+    reply_each(cx.reply, stream.groups().iter(), |reply, (name, group)| {
+        reply.map(6);
+        field(reply, "name").bulk(name);
+        field(reply, "consumers").count(group.consumers().len());
+        field(reply, "pending").count(group.pending().len());
+        reply_progress(reply, stream.history(), group);
+    });
+    Ok(())
+}
+
+fn consumers(cx: &mut Context, mut args: Args) -> Result {
+    let (key, name, now_ms) = (args.bytes()?, args.bytes()?, cx.db.now());
+    let stream = cx.db.read::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?;
+    let group = stream
+        .groups()
+        .get(name)
+        .ok_or_else(|| unknown_group(key, name))?;
+    let since = |then_ms| now_ms.saturating_sub(then_ms).max(0);
+    reply_each(cx.reply, group.consumers(), |reply, consumer| {
+        reply.map(4);
+        field(reply, "name").bulk(consumer.name());
+        field(reply, "pending").count(consumer.pending().len());
+        field(reply, "idle").integer(since(consumer.seen_ms));
+        field(reply, "inactive").integer(consumer.active_ms.map_or(-1, since));
+    });
+    Ok(())
+}
+
+pub fn commands() -> Vec<Command> {
+    let row = |name, arity, run: Handler| {
+        Command::new(name, arity, READONLY, run).keys(2, 2, 1, RO | ACCESS)
+    };
+    let subcommands = [
+        row("xinfo|stream", -3, stream),
+        row("xinfo|groups", 3, groups),
+        row("xinfo|consumers", 4, consumers),
+    ];
+    vec![Command::container("xinfo", subcommands)]
+}
