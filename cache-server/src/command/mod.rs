@@ -8,11 +8,16 @@
 //! The row must declare every key that the handler touches, or the flag `EXCLUSIVE`. To add a
 //! family, start a file with `use super::prelude::*` and list it in `FAMILIES`.
 
+mod bitmap;
+mod bloom;
 mod client;
 mod connection;
 mod database;
+mod dump;
 mod expiry;
+mod geo;
 mod hash;
+mod hyperloglog;
 mod indexes;
 mod info;
 mod introspection;
@@ -26,6 +31,7 @@ mod sample;
 mod scan;
 mod server;
 mod set;
+mod sort;
 mod sorted_set;
 mod stream;
 mod string;
@@ -37,11 +43,16 @@ use crate::engine::Commands;
 use crate::engine::spec::Command;
 
 const FAMILIES: &[fn() -> Vec<Command>] = &[
+    bitmap::commands,
+    bloom::commands,
     client::commands,
     connection::commands,
     database::commands,
+    dump::commands,
     expiry::commands,
     hash::commands,
+    geo::commands,
+    hyperloglog::commands,
     info::commands,
     introspection::commands,
     key::commands,
@@ -53,6 +64,7 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     set::commands,
     sorted_set::commands,
     stream::commands,
+    sort::commands,
     string::commands,
     transaction::commands,
 ];

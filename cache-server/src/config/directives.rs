@@ -82,6 +82,7 @@ pub static FIELDS: &[Directive] = &[
     field!("set-max-listpack-value", set_max_listpack_value, count),
     field!("stream-node-max-bytes", stream_node_max_bytes, memory),
     field!("stream-node-max-entries", stream_node_max_entries, count),
+    field!("rdbcompression", rdbcompression, yes_no),
     field!("hll-sparse-max-bytes", hll_sparse_max_bytes, memory),
     field!("busy-reply-threshold", busy_reply_threshold_ms, count).alias(&["lua-time-limit"]),
     field!("slowlog-log-slower-than", slowlog_log_slower_than_us, |text| integer(text, -1, i64::MAX))

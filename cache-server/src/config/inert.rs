@@ -33,7 +33,6 @@ fn text(text: &str) -> Parsed<String> {
 pub static INERT: &[Directive] = &[
     // Snapshots and the append-only file
     inert("stop-writes-on-bgsave-error", "yes", flag),
-    inert("rdbcompression", "yes", flag),
     inert("rdbchecksum", "yes", flag),
     inert("dbfilename", "dump.rdb", text).protected(),
     inert("rdb-del-sync-files", "no", flag),

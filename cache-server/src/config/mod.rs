@@ -95,6 +95,7 @@ pub struct Config {
     pub stream_node_max_bytes: usize,
     pub stream_node_max_entries: usize,
     pub hll_sparse_max_bytes: usize,
+    pub rdbcompression: bool,
 
     pub busy_reply_threshold_ms: u64,
     /// Negative turns the slow log off.
@@ -169,6 +170,7 @@ impl Default for Config {
             stream_node_max_bytes: 4096,
             stream_node_max_entries: 100,
             hll_sparse_max_bytes: 3000,
+            rdbcompression: true,
             busy_reply_threshold_ms: 5000,
             slowlog_log_slower_than_us: 10_000,
             slowlog_max_len: 128,

@@ -22,6 +22,11 @@ pub fn authenticate(_cx: &mut Context, _user: &[u8], _password: &[u8]) -> Result
     Err(Error::new("ERR this server has no users"))
 }
 
+/// Whether the client may run `argv` on keys that only the data will name.
+pub fn may_read_every_key(_cx: &Context, _argv: &[&[u8]]) -> bool {
+    true
+}
+
 /// Returns the client to the state of a new connection.
 pub fn reset(_cx: &mut Context) {}
 

@@ -35,6 +35,7 @@ macro_rules! kind {
     };
 }
 
+kind!(Bloom);
 kind!(Hash);
 kind!(List);
 kind!(Set);

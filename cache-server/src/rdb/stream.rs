@@ -10,7 +10,7 @@ use super::error::{Error, Result, ensure};
 use super::format::*;
 use super::packed::{Item, Listpack, Packing};
 use super::wire::{Reader, Writer};
-use crate::value::{Element, Group, Limits, Stream, StreamEntry, StreamId};
+use crate::value::{Element, Group, Limits, Producers, Retention, Stream, StreamEntry, StreamId};
 
 const DELETED: i64 = 1;
 const SHARED_NAMES: i64 = 2;
@@ -72,7 +72,7 @@ pub fn read(input: &mut Reader<impl BufRead>, kind: u8, limits: &Limits) -> Resu
         ensure(stream.parts_mut().1.insert(name, group).is_none(), GROUP)?;
     }
     if kind >= STREAM_WITH_PRODUCERS {
-        skip_producers(input)?;
+        read_producers(input, &mut stream)?;
     }
     Ok(stream)
 }
@@ -183,14 +183,22 @@ fn read_consumer(input: &mut Reader<impl BufRead>, kind: u8, group: &mut Group) 
     Ok(())
 }
 
-/// Redis 8.6 remembers recent message IDs of each producer, for an option of XADD that this server
-/// does not have.
-fn skip_producers(input: &mut Reader<impl BufRead>) -> Result<()> {
-    let (_seconds, _most) = (input.length()?, input.length()?);
+/// The recent messages of idempotent producers. The version that is written has no room for them.
+fn read_producers(input: &mut Reader<impl BufRead>, stream: &mut Stream) -> Result<()> {
+    let retention = Retention {
+        seconds: input.length()?,
+        messages_per_producer: input.length()? as usize,
+    };
+    let in_range = retention.seconds <= 86_400 && retention.messages_per_producer <= 10_000;
+    ensure(in_range, "retention of stream producers")?;
+    if retention != Retention::default() {
+        *stream.producers_mut() = Producers::new(retention);
+    }
     for _ in 0..input.length()? {
-        let _producer = input.string()?;
+        let producer = input.string()?;
         for _ in 0..input.length()? {
-            let (_message, _entry) = (input.string()?, read_id(input)?);
+            let (message, id) = (input.string()?, read_id(input)?);
+            stream.producers_mut().record(&producer, &message, id);
         }
     }
     let (_added, _duplicates) = (input.length()?, input.length()?);
