@@ -22,7 +22,7 @@ use crate::ledger::Ticket;
 use crate::metrics::Metrics;
 use crate::sweep::{SweepName, Sweeper};
 use crate::tasks::{Error, Tasks, lock};
-use crate::work::{Routes, Scope, Work};
+use crate::work::{Planned, Routes, Scope, Work};
 
 const EXCERPT_BYTES: usize = 1024;
 /// No retry is due later than this, whatever the clock of the worker that wrote it said.
@@ -280,7 +280,7 @@ impl<'a> Batch<'a> {
     }
 
     async fn send(&mut self) {
-        let (keys, patterns) = self.work.take();
+        let Planned { keys, patterns } = self.work.take();
         let latest_commit_ms = std::mem::take(&mut self.newest_ms).saturating_add(1000);
         let age = Duration::from_millis(now_ms().saturating_sub(latest_commit_ms));
         for (destination, keys) in keys {

@@ -227,7 +227,6 @@ impl Keeper {
         let finished = self.progress.finished();
         match marker {
             Marker::Foreign => Some(Owed::Everything),
-            Marker::At(offset) if offset > self.progress.next() => Some(Owed::Everything),
             Marker::At(offset) => Some(Owed::Since(offset.min(finished))),
             // A first start sweeps nothing.
             Marker::Missing if former_owners.is_empty() => None,

@@ -97,14 +97,20 @@ impl Scope {
     }
 }
 
+#[derive(Default)]
+pub struct Planned {
+    pub keys: Vec<(Destination, KeyList)>,
+    /// Each with the index of its cache.
+    pub patterns: Vec<(usize, Request)>,
+}
+
 pub struct Work<'a> {
     routes: &'a Routes,
     /// A replay is not counted again.
     scope: Option<&'a Scope>,
     /// The sweep that patterns are now being planned for.
     pub sweep: Option<Arc<SweepName>>,
-    keys: Vec<(Destination, KeyList)>,
-    patterns: Vec<(usize, Request)>,
+    planned: Planned,
     bytes: usize,
     /// A rule, and how many keys it has named since they were last added to its counter.
     uncounted: (usize, u64),
@@ -116,21 +122,16 @@ impl<'a> Work<'a> {
             routes,
             scope,
             sweep: None,
-            keys: Vec::new(),
-            patterns: Vec::new(),
+            planned: Planned::default(),
             bytes: 0,
             uncounted: (0, 0),
         }
     }
 
-    /// Takes the keys by destination, and the patterns by cache.
-    pub fn take(&mut self) -> (Vec<(Destination, KeyList)>, Vec<(usize, Request)>) {
+    pub fn take(&mut self) -> Planned {
         self.count_keys();
         self.bytes = 0;
-        (
-            std::mem::take(&mut self.keys),
-            std::mem::take(&mut self.patterns),
-        )
+        std::mem::take(&mut self.planned)
     }
 
     fn count_keys(&mut self) {
@@ -173,9 +174,17 @@ impl Sink for Work<'_> {
                 continue;
             }
             self.bytes += key.len();
-            match self.keys.iter_mut().find(|(own, _)| *own == destination) {
+            match self
+                .planned
+                .keys
+                .iter_mut()
+                .find(|(own, _)| *own == destination)
+            {
                 Some((_, keys)) => keys.push(key),
-                None => self.keys.push((destination, KeyList::from_iter([key]))),
+                None => self
+                    .planned
+                    .keys
+                    .push((destination, KeyList::from_iter([key]))),
             }
         }
     }
@@ -190,7 +199,11 @@ impl Sink for Work<'_> {
                 .widened
                 .inc_by(u64::from(reach.is_widened && self.sweep.is_none()));
         }
-        let last = self.patterns.last().map(|(_, request)| &request.whole);
+        let last = self
+            .planned
+            .patterns
+            .last()
+            .map(|(_, request)| &request.whole);
         let last = last.filter(|whole| ***whole == *reach.whole).cloned();
         let whole = last.unwrap_or_else(|| Arc::new(reach.whole.clone()));
         for &Destination { cache, db } in &route.destinations {
@@ -204,7 +217,7 @@ impl Sink for Work<'_> {
                 places: self.scope.and_then(|scope| scope.places.clone()),
             };
             self.bytes += BYTES_PER_PATTERN;
-            self.patterns.push((
+            self.planned.patterns.push((
                 cache,
                 Request {
                     job,

@@ -1,0 +1,17 @@
+//! Mappings, messages and plans through the crate's public face.
+
+mod canal;
+mod mappings;
+mod patterns;
+mod plans;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -1,0 +1,6 @@
+//! The worker between a local log and real caches.
+
+mod deletions;
+mod recovery;
+mod rig;
+mod topologies;
