@@ -1,1 +1,39 @@
-fn main() {}
+//! The `unstale` binary: arguments, settings, logs, and the wiring of the other crates.
+
+mod arguments;
+mod commands;
+mod logs;
+mod mapping_files;
+mod service;
+mod settings;
+mod signals;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use arguments::Arguments;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let logs = logs::start(&arguments.logs);
+    // The pipeline is a handful of tasks, and idle threads would only cost memory.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(cores.min(8)).enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::run(arguments, &logs));
+        // A thread may still be waiting for a service that is down.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if commands::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            logs.last_words(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use unstale_ingest::Start;
+
+use crate::logs::LogOptions;
+use crate::settings::parse_listen;
+
+/// Deletes cached keys when their MySQL rows change.
+#[derive(Parser)]
+#[command(name = "unstale", version)]
+pub struct Arguments {
+    /// The settings file
+    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(env = "UNSTALE_CONFIG", default_value = "unstale.toml")]
+    pub config: PathBuf,
+
+    #[command(flatten)]
+    pub logs: LogOptions,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Read the binlog and delete keys, in one process; needs no Kafka
+    Run(Listen),
+    /// Publish the binlog's changes to Kafka
+    Ingest(Listen),
+    /// Delete the keys of the changes in Kafka; start more to scale
+    Worker(Listen),
+    /// Test settings, mappings, grants and connections; changes nothing
+    Check {
+        /// List every table that a pattern matches, and not only the first few
+        #[arg(long)]
+        all: bool,
+    },
+    /// Print each change and the keys that it would delete; changes nothing
+    Tail {
+        /// Only this source
+        #[arg(long, value_name = "NAME")]
+        source: Option<String>,
+        /// Where in the binlog to begin: now, a GTID set, or file:offset
+        #[arg(long, default_value = "now", value_name = "POSITION")]
+        start: Start,
+    },
+    /// Delete every key that the rules claim for some tables
+    Sweep(SweepArguments),
+    /// Deletions that a cache refused for good
+    #[command(subcommand)]
+    Dlq(DlqCommand),
+    /// Ask a running process whether it is ready, for health checks
+    Ready(Listen),
+}
+
+#[derive(Args)]
+pub struct Listen {
+    /// The address of /readyz, /healthz and /metrics, in place of http.listen
+    #[arg(long, env = "UNSTALE_LISTEN", value_name = "HOST:PORT")]
+    #[arg(value_parser = parse_listen)]
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+#[command(subcommand_negates_reqs = true)]
+pub struct SweepArguments {
+    #[command(subcommand)]
+    pub command: Option<SweepCommand>,
+    #[command(flatten)]
+    pub start: SweepStart,
+}
+
+#[derive(Subcommand)]
+pub enum SweepCommand {
+    /// The same as `sweep TABLE`
+    Start(SweepStart),
+    /// List the sweeps that have not finished
+    List,
+    /// Stop sweeps; the keys that they have not reached stay as they are
+    Cancel {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct SweepStart {
+    /// Tables as database.table, where * matches anything
+    #[arg(required_unless_present = "all", value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Every mapped table
+    #[arg(long, conflicts_with = "tables")]
+    pub all: bool,
+    /// Only the tables of this source
+    #[arg(long, value_name = "NAME")]
+    pub source: Option<String>,
+    /// Return when the sweeps have finished, and not as soon as they are queued
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Subcommand)]
+pub enum DlqCommand {
+    /// List those that have not been replayed
+    List {
+        /// Print each as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Hand them all back to the workers
+    Replay,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Arguments {
+        Arguments::try_parse_from(line.split(' ')).unwrap()
+    }
+
+    #[test]
+    fn the_settings_file_may_be_named_anywhere() {
+        for line in [
+            "unstale -c x sweep list",
+            "unstale sweep -c x list",
+            "unstale sweep list -c x",
+        ] {
+            let Arguments {
+                config, command, ..
+            } = parse(line);
+            assert_eq!(config, PathBuf::from("x"));
+            let Command::Sweep(sweep) = command else {
+                panic!("not the sweep command");
+            };
+            assert!(matches!(sweep.command, Some(SweepCommand::List)));
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! `unstale dlq`: the work that workers gave up. Replaying is what commits it.
+
+use anyhow::{Result, bail};
+use unstale_schemas::pattern::printable;
+use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Kind, Subject};
+use unstale_transport::{Event, Lane, Log, Message, Topic};
+
+use super::output::{ago, counted, say};
+use super::pending::{attach, uncommitted};
+use crate::arguments::DlqCommand;
+use crate::settings::Settings;
+
+const LETTERS: Lane = Lane {
+    topic: Topic::DeadLetters,
+    partition: 0,
+};
+
+pub async fn run(settings: &Settings, command: DlqCommand) -> Result<()> {
+    let log = attach(settings).await?;
+    match command {
+        DlqCommand::List { json } => list(&log, json).await,
+        DlqCommand::Replay => replay(&log).await,
+    }
+}
+
+fn letter(message: &Message) -> DeadLetter {
+    serde_json::from_slice(&message.body).unwrap_or_else(|_| DeadLetter {
+        at_ms: unstale_schemas::now_ms(),
+        reason: "Unstale did not write it".to_owned(),
+        subject: Subject::Unreadable {
+            lane: LETTERS.to_string(),
+            offset: message.offset,
+            excerpt: printable(&message.body[..message.body.len().min(200)]),
+        },
+    })
+}
+
+async fn list(log: &Log, as_json: bool) -> Result<()> {
+    let mut cursor = uncommitted(log, LETTERS).await?;
+    let mut count = 0;
+    while let Some(messages) = cursor.next().await? {
+        for letter in messages.iter().map(letter) {
+            count += 1;
+            match as_json {
+                true => say(serde_json::to_string(&letter)?)?,
+                false => show(&letter)?,
+            }
+        }
+    }
+    match as_json {
+        true => Ok(()),
+        false => say(counted(count, "dead letter")),
+    }
+}
+
+fn show(
+    DeadLetter {
+        at_ms,
+        reason,
+        subject,
+    }: &DeadLetter,
+) -> Result<()> {
+    let when = ago(*at_ms);
+    match subject {
+        Subject::Deletions(Deletions {
+            cache, db, keys, ..
+        }) => {
+            say(format!("{when}  cache `{cache}` db {db}: {reason}"))?;
+            keys.iter()
+                .try_for_each(|key| say(format!("  {}", printable(key.as_bytes()))))
+        }
+        Subject::Unreadable {
+            lane,
+            offset,
+            excerpt,
+        } => {
+            say(format!(
+                "{when}  unreadable message {offset} of {lane}: {reason}"
+            ))?;
+            say(format!("  {excerpt}"))
+        }
+    }
+}
+
+#[derive(Default)]
+struct Replayed {
+    keys: usize,
+    unreadable: usize,
+}
+
+async fn replay(log: &Log) -> Result<()> {
+    // What is refused again meanwhile lies past this end, and is left for the next replay.
+    let end = log.bounds(LETTERS).await?.end;
+    let mut replayed = Replayed::default();
+    if log.committed(LETTERS).await?.unwrap_or(0) != end {
+        replay_until(log, end, &mut replayed).await?;
+        if log.committed(LETTERS).await? < Some(end) {
+            bail!("the keys are queued, but the log did not record that; they stay listed");
+        }
+    }
+    say(format!(
+        "{} queued for deletion",
+        counted(replayed.keys, "key")
+    ))?;
+    if replayed.unreadable > 0 {
+        let messages = counted(replayed.unreadable, "unreadable message");
+        say(format!(
+            "{messages} dismissed; what they may have touched was swept"
+        ))?;
+    }
+    Ok(())
+}
+
+async fn replay_until(log: &Log, end: u64, replayed: &mut Replayed) -> Result<()> {
+    let mut subscription = log.subscribe(Topic::DeadLetters).await?;
+    loop {
+        let next = match subscription.next().await? {
+            // A start past the end is followed by a gap.
+            Event::Assigned(starts) if starts.iter().any(|start| start.1 != end) => continue,
+            Event::Assigned(_) | Event::Revoked(_) => bail!("another replay is running"),
+            Event::Gap { resumes_at, .. } => {
+                tracing::warn!(
+                    "some dead letters were lost; `unstale sweep --all` makes up for them"
+                );
+                resumes_at
+            }
+            Event::Messages(_, messages) => {
+                for message in messages.iter().filter(|message| message.offset < end) {
+                    requeue(log, letter(message).subject, replayed).await?;
+                }
+                log.flush().await?;
+                messages.last().map_or(end, |last| end.min(last.offset + 1))
+            }
+        };
+        subscription.commit(0, next);
+        if next >= end {
+            subscription.close().await;
+            return Ok(());
+        }
+    }
+}
+
+async fn requeue(log: &Log, subject: Subject, replayed: &mut Replayed) -> Result<()> {
+    let Subject::Deletions(deletions) = subject else {
+        replayed.unreadable += 1;
+        return Ok(());
+    };
+    replayed.keys += deletions.keys.len();
+    let header = record::encode(&Header::new(Kind::Deletions, ""));
+    let body = record::encode(&Deletions {
+        attempts: 0,
+        not_before_ms: 0,
+        ..deletions
+    });
+    Ok(log.append(Topic::Retry.lane(0), &header, &body).await?)
+}

@@ -1,0 +1,176 @@
+//! `unstale sweep`: starts, lists and cancels sweeps of whole tables. The workers carry them out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use unstale_schemas::mapping::{Mappings, Mode, TablePattern};
+use unstale_schemas::now_ms;
+use unstale_schemas::problem::nearest;
+use unstale_schemas::record::{self, Header, Kind, Sweep};
+use unstale_schemas::state::cancelled_key;
+use unstale_schemas::table::Table;
+use unstale_transport::{Lane, Log, Topic};
+
+use super::output::{ago, counted, say};
+use super::pending::{attach, uncommitted};
+use crate::arguments::{SweepArguments, SweepCommand, SweepStart};
+use crate::settings::Settings;
+use crate::{mapping_files, verify};
+
+const CONTROL: Lane = Lane {
+    topic: Topic::Control,
+    partition: 0,
+};
+/// A cancellation outlives its sweep by this long, in case the log is read again.
+const CANCELLATION_MS: u64 = 30 * 24 * 3600 * 1000;
+
+pub async fn run(settings: &Settings, arguments: SweepArguments) -> Result<()> {
+    let log = attach(settings).await?;
+    match arguments
+        .command
+        .unwrap_or(SweepCommand::Start(arguments.start))
+    {
+        SweepCommand::Start(request) => start(settings, &log, &request).await,
+        SweepCommand::List => list(&log).await,
+        SweepCommand::Cancel { ids } => cancel(&log, &ids).await,
+    }
+}
+
+async fn start(settings: &Settings, log: &Log, request: &SweepStart) -> Result<()> {
+    let mappings = mapping_files::load(settings)?;
+    let mut lines = Vec::new();
+    for (source, table) in choose(settings, &mappings, log, request)? {
+        let sweep = Sweep {
+            id: format!("{:08x}", fastrand::u32(..)),
+            source,
+            table,
+            reason: "asked for by an operator".to_owned(),
+            requested_ms: now_ms(),
+            is_swap: false,
+        };
+        let header = record::encode(&Header::new(Kind::Sweep, &sweep.source));
+        log.append(CONTROL, &header, &record::encode(&sweep))
+            .await?;
+        let mut rules = mappings.rules_for(&sweep.source, &sweep.table.name);
+        let note = match rules.all(|(rule, _)| rule.mode == Mode::Shadow) {
+            true => "; its rules are in shadow mode, so nothing is deleted",
+            false => "",
+        };
+        lines.push(format!(
+            "{}  {}  {}  queued{note}",
+            sweep.id, sweep.source, sweep.table.name
+        ));
+    }
+    let end = log.flush().await?.get(&CONTROL).copied();
+    lines.iter().try_for_each(say)?;
+    if request.wait {
+        while log.committed(CONTROL).await? < end {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        say("finished")?;
+    }
+    Ok(())
+}
+
+/// The requested tables among those that the readers know, each with its source.
+fn choose(
+    settings: &Settings,
+    mappings: &Mappings,
+    log: &Log,
+    request: &SweepStart,
+) -> Result<Vec<(String, Table)>> {
+    settings.require_source(request.source.as_ref())?;
+    let mut known = Vec::new();
+    for source in &settings.source_names {
+        if request.source.as_ref().is_none_or(|only| only == source) {
+            let tables = verify::catalog(Some(log), source)?.tables.into_iter();
+            let mapped = tables.filter(|it| mappings.rules_for(source, &it.name).next().is_some());
+            known.extend(mapped.map(|table| (source.clone(), table)));
+        }
+    }
+    if known.is_empty() {
+        bail!("no reader has recorded a mapped table yet; start the pipeline first");
+    }
+    if request.all {
+        return Ok(known);
+    }
+    let mut chosen = BTreeSet::new();
+    for text in &request.tables {
+        let pattern = TablePattern::parse(text).map_err(|error| anyhow!("`{text}`: {error}"))?;
+        let matches = |index: &usize| pattern.captures(&known[*index].1.name).is_some();
+        let found: Vec<_> = (0..known.len()).filter(matches).collect();
+        if found.is_empty() {
+            let names: Vec<_> = known.iter().map(|it| it.1.name.to_string()).collect();
+            match nearest(text, names.iter().map(String::as_str)) {
+                Some(name) => bail!("no mapped table matches `{text}`; did you mean `{name}`?"),
+                None => bail!("no mapped table matches `{text}`; `unstale check` lists them"),
+            }
+        }
+        chosen.extend(found);
+    }
+    Ok(chosen
+        .into_iter()
+        .map(|index| known[index].clone())
+        .collect())
+}
+
+/// By id. A sweep is sent again when a slow replica catches up, and counts once.
+async fn unfinished(log: &Log) -> Result<BTreeMap<String, Sweep>> {
+    let mut sweeps = BTreeMap::new();
+    let mut cursor = uncommitted(log, CONTROL).await?;
+    while let Some(messages) = cursor.next().await? {
+        for message in messages {
+            if Header::parse(&message.header).is_ok_and(|header| header.kind == Kind::Sweep)
+                && let Ok(sweep) = serde_json::from_slice::<Sweep>(&message.body)
+                && log.store().get::<u64>(&cancelled_key(&sweep.id))?.is_none()
+            {
+                sweeps.insert(sweep.id.clone(), sweep);
+            }
+        }
+    }
+    Ok(sweeps)
+}
+
+async fn list(log: &Log) -> Result<()> {
+    let mut sweeps = Vec::from_iter(unfinished(log).await?.into_values());
+    sweeps.sort_by_key(|sweep| sweep.requested_ms);
+    for Sweep {
+        id,
+        source,
+        table,
+        reason,
+        requested_ms,
+        ..
+    } in &sweeps
+    {
+        say(format!(
+            "{id}  {source}  {}  {}  {reason}",
+            table.name,
+            ago(*requested_ms)
+        ))?;
+    }
+    say(format!("{} unfinished", counted(sweeps.len(), "sweep")))
+}
+
+async fn cancel(log: &Log, ids: &[String]) -> Result<()> {
+    let sweeps = unfinished(log).await?;
+    if let Some(id) = ids.iter().find(|id| !sweeps.contains_key(*id)) {
+        bail!("no unfinished sweep has the id `{id}`; `unstale sweep list` shows them");
+    }
+    let store = log.store();
+    let entries: Vec<_> = ids.iter().map(|id| (cancelled_key(id), now_ms())).collect();
+    store.put_many(&entries).await?;
+    for (key, at_ms) in store.list::<u64>(&cancelled_key(""))? {
+        if now_ms().saturating_sub(at_ms) > CANCELLATION_MS {
+            store.remove(&key).await?;
+        }
+    }
+    for id in ids {
+        say(format!(
+            "{id}  cancelled; keys of {} may stay stale",
+            sweeps[id].table.name
+        ))?;
+    }
+    Ok(())
+}

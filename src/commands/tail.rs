@@ -1,0 +1,212 @@
+//! `unstale tail`: readers on a throw-away log, whose plans are printed and not carried out.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use unstale_ingest::{Columns, Metrics, Reader, SourceOptions, Start};
+use unstale_schemas::canal::{Cell, Change, Rows};
+use unstale_schemas::mapping::{Mappings, Mode, Rule};
+use unstale_schemas::pattern::printable;
+use unstale_schemas::plan::{Planner, Reach, Sink};
+use unstale_schemas::record::{Header, Kind, Sweep};
+use unstale_schemas::state::catalog_key;
+use unstale_schemas::value::ColumnType;
+use unstale_transport::{Event, Log, Message, Topic};
+
+use super::output::say;
+use crate::mapping_files;
+use crate::settings::Settings;
+use crate::signals::Termination;
+use crate::verify::{self, Verdict};
+
+pub async fn run(settings: &Settings, only: Option<String>, start: Start) -> Result<()> {
+    settings.require_source(only.as_ref())?;
+    if start != Start::Now && only.is_none() && settings.sources.len() > 1 {
+        bail!("a position belongs to one source; name it with --source");
+    }
+    let mappings = Arc::new(mapping_files::load(settings)?);
+    if let Verdict::Open(cause) | Verdict::SoundSoFar(cause) =
+        verify::against_sources(&settings.sources, &mappings, None).await?
+    {
+        bail!(cause);
+    }
+
+    let mut termination = Termination::listen()?;
+    let scratch = tempfile::Builder::new().prefix("unstale-tail-").tempdir()?;
+    let log = Log::local(&scratch.path().join("log")).await?;
+    let (_unchanging, watched) = watch::channel(mappings.clone());
+    let metrics = Metrics::register(&mut Registry::default());
+    let mut tasks = JoinSet::new();
+    for source in &settings.sources {
+        if only.as_ref().is_some_and(|name| *name != source.name) {
+            continue;
+        }
+        // The running reader's server id is left out, or MySQL would cut that reader off.
+        let options = SourceOptions {
+            failover: source.failover.clone(),
+            tls: source.tls.clone(),
+            start: start.clone(),
+            columns: Columns::Mapped,
+            ..SourceOptions::new(&source.name, source.server.clone(), scratch.path())
+        };
+        let reader = Reader::new(options, log.clone(), watched.clone(), &metrics);
+        tokio::spawn(announce(source.name.clone(), reader.readiness()));
+        tasks.spawn(async move { Ok(reader.run(CancellationToken::new()).await?) });
+    }
+    let names_sources = settings.sources.len() > 1;
+    tasks.spawn(
+        Printer {
+            log,
+            mappings,
+            names_sources,
+        }
+        .run(),
+    );
+
+    let outcome = tokio::select! {
+        Some(ended) = tasks.join_next() => ended?,
+        () = termination.requested() => Ok(()),
+    };
+    tasks.shutdown().await;
+    outcome
+}
+
+async fn announce(source: String, mut readiness: watch::Receiver<Result<(), String>>) {
+    if readiness.wait_for(Result::is_ok).await.is_ok() {
+        tracing::warn!(source, "watching for changes; no key is deleted");
+    }
+}
+
+struct Printer {
+    log: Log,
+    mappings: Arc<Mappings>,
+    names_sources: bool,
+}
+
+impl Printer {
+    async fn run(self) -> Result<()> {
+        let mut changes = self.log.subscribe(Topic::Changes).await?;
+        let mut control = self.log.subscribe(Topic::Control).await?;
+        loop {
+            let (event, subscription) = tokio::select! {
+                event = changes.next() => (event?, &changes),
+                event = control.next() => (event?, &control),
+            };
+            if let Event::Messages(partition, messages) = event {
+                for message in &messages {
+                    tokio::task::block_in_place(|| self.print(message))?;
+                    subscription.commit(partition, message.offset + 1);
+                }
+            }
+        }
+    }
+
+    fn print(&self, message: &Message) -> Result<()> {
+        let header = Header::parse(&message.header)?;
+        let origin = match self.names_sources {
+            true => format!("{} {}", header.source, header.position),
+            false => header.position.clone(),
+        };
+        let planner = Planner::new(&self.mappings);
+        if header.kind == Kind::Sweep {
+            let mut plan = Plan::default();
+            let sweep: Sweep = serde_json::from_slice(&message.body)?;
+            planner.sweep(&sweep, &mut plan);
+            let title = format!("SWEEP {} ({})", sweep.table.name, sweep.reason);
+            return plan.print(&title, &origin);
+        }
+        let rows = Rows::parse(&message.body)?;
+        let key = catalog_key(&header.source, &rows.table.name);
+        let catalog = || self.log.store().get(&key).ok()?;
+        for row in 0..rows.len() {
+            let mut plan = Plan::default();
+            planner.rows(&header, &rows, row, catalog, &mut plan);
+            plan.print(&title(&rows, row), &origin)?;
+        }
+        Ok(())
+    }
+}
+
+/// As in `UPDATE shop.products id=1 sku=old->new`. An unknown value is `?`.
+fn title(rows: &Rows<'_>, row: usize) -> String {
+    let mut new = Vec::new();
+    rows.image(row, &mut new);
+    let mut old = new.clone();
+    if rows.change == Change::Update {
+        rows.revert(row, &mut old);
+    }
+    let mut title = format!("{} {}", rows.change.name(), rows.table.name);
+    for ((column, old), new) in rows.table.columns.iter().zip(old).zip(new) {
+        let show = |cell| value(&column.mysql_type, cell);
+        title += &match old == new {
+            true => format!(" {}={}", column.name, show(new)),
+            false => format!(" {}={}->{}", column.name, show(old), show(new)),
+        };
+    }
+    title
+}
+
+fn value(mysql_type: &str, cell: Cell<'_>) -> String {
+    let mut text = Vec::new();
+    match cell {
+        Cell::Null => "NULL".to_owned(),
+        Cell::Text(value)
+            if ColumnType::parse(mysql_type)
+                .key_text(value, &mut text)
+                .is_some() =>
+        {
+            printable(&text)
+        }
+        _ => "?".to_owned(),
+    }
+}
+
+/// A line for each key and pattern of one row.
+#[derive(Default)]
+struct Plan {
+    has_row: bool,
+    lines: Vec<String>,
+}
+
+impl Plan {
+    fn print(&self, title: &str, origin: &str) -> Result<()> {
+        say(format!("{title}  [{}]", origin.trim()))?;
+        self.lines.iter().try_for_each(say)
+    }
+
+    fn add(&mut self, rule: &Rule, verb: &str, what: String) {
+        let mut line = format!("  {verb} {what}");
+        if let Some(cache) = &rule.cache {
+            line += &format!("  (cache {})", cache.get_ref());
+        }
+        if let Some(db) = rule.db {
+            line += &format!("  (db {db})");
+        }
+        if rule.mode == Mode::Shadow {
+            line += "  (shadow)";
+        }
+        self.lines.push(line);
+    }
+}
+
+impl Sink for Plan {
+    fn row(&mut self, _index: usize) {
+        self.has_row = true;
+    }
+
+    fn is_full(&self) -> bool {
+        self.has_row
+    }
+
+    fn key(&mut self, rule: &Rule, key: &[u8]) {
+        self.add(rule, "delete", printable(key));
+    }
+
+    fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
+        self.add(rule, "sweep ", reach.pattern.to_string());
+    }
+}

@@ -1,0 +1,97 @@
+//! `run`, `ingest` and `worker`: processes that go on until they are told to stop.
+
+mod http;
+mod reload;
+mod stages;
+mod startup;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tracing::{info, warn};
+use unstale_transport::DirectoryLock;
+
+use crate::settings::Settings;
+use crate::signals::Termination;
+use reload::Reloader;
+use stages::Stages;
+use startup::Startup;
+use status::{Gate, Status};
+
+struct Service {
+    settings: Arc<Settings>,
+    status: Arc<Status>,
+    gate: Gate,
+    stages: Stages,
+    /// Held until the stages have stopped.
+    lock: Option<DirectoryLock>,
+}
+
+/// Runs a reader for each source in `settings`, and a worker if it has caches.
+pub async fn run(role: &str, settings: Settings) -> Result<()> {
+    let mut termination = Termination::listen()?;
+    let status = Arc::new(Status::new());
+    let mut service = Service {
+        settings: Arc::new(settings),
+        gate: status.gate("starting"),
+        status,
+        stages: Stages::default(),
+        lock: None,
+    };
+    let mut reloader = Reloader::new(&service.settings, &service.status)?;
+    let outcome = tokio::select! {
+        outcome = service.work(role, &mut reloader) => outcome,
+        () = termination.requested() => {
+            info!("stopping");
+            Ok(())
+        }
+    };
+    service.gate.close("stopping");
+    let drained = tokio::select! {
+        drained = service.stages.drain() => drained,
+        () = termination.requested() => {
+            warn!("stopping at once; the next start does the rest");
+            Ok(())
+        }
+    };
+    outcome.and(drained).inspect(|()| info!("stopped"))
+}
+
+impl Service {
+    /// Returns only on a failure.
+    async fn work(&mut self, role: &str, reloader: &mut Reloader) -> Result<()> {
+        info!(
+            role,
+            version = env!("CARGO_PKG_VERSION"),
+            settings = ?self.settings.file,
+            rules = reloader.mappings.borrow().rules().len(),
+            "starting"
+        );
+        let mut startup = Startup {
+            settings: &self.settings,
+            status: &self.status,
+            mappings: reloader.mappings.subscribe(),
+            stages: &mut self.stages,
+            gate: &mut self.gate,
+        };
+        self.lock = startup.take_turn(reloader).await?;
+        reloader.log = Some(startup.start().await?);
+        self.gate.open();
+        let announcement = announce(self.status.clone());
+        self.stages.helpers.tasks.spawn(announcement);
+        Err(reloader.during(self.stages.failure()).await)
+    }
+}
+
+/// For those who watch the log and not `/readyz`.
+async fn announce(status: Arc<Status>) -> Result<()> {
+    let mut pause = Duration::from_millis(5);
+    while !status.objections().is_empty() {
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_millis(250).min(pause * 5 / 4);
+    }
+    info!("ready");
+    Ok(())
+}

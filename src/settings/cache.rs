@@ -1,0 +1,251 @@
+//! `[cache]`: where keys are deleted, and whether `run` serves that cache itself.
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use toml::Spanned;
+use unstale_cache_server::Config;
+use unstale_cache_server::config::BindAddress;
+use unstale_worker::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
+use url::Url;
+
+use super::document::Document;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CacheText {
+    pub name: Option<Spanned<String>>,
+    url: Option<Spanned<String>>,
+    password: Option<Spanned<String>>,
+    password_file: Option<Spanned<String>>,
+    serve: Option<Spanned<bool>>,
+    serve_config: Option<Spanned<String>>,
+    sweep_rate: Option<NonZeroU32>,
+    sentinel: Option<Spanned<SentinelText>>,
+    ketama: Option<Spanned<KetamaText>>,
+    tls: Option<Spanned<TlsText>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SentinelText {
+    master: String,
+    urls: Vec<Spanned<String>>,
+    password: Option<Spanned<String>>,
+    password_file: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KetamaText {
+    servers: Vec<Spanned<String>>,
+    #[serde(default)]
+    hash: KeyHash,
+    hash_tag: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsText {
+    ca: Option<Spanned<String>>,
+    cert: Option<Spanned<String>>,
+    key: Option<Spanned<String>>,
+}
+
+#[derive(Clone)]
+pub struct CacheSettings {
+    pub options: CacheOptions,
+    /// The included server, if `run` is to start it.
+    pub served: Option<Config>,
+}
+
+pub fn resolve(
+    section: &Spanned<CacheText>,
+    document: &Document,
+    name: &str,
+) -> Result<CacheSettings> {
+    let text = section.get_ref();
+    let topology = text.topology(document)?;
+    let url = match (&text.url, &topology) {
+        (Some(url), _) => document.convert(url, parse_url)?,
+        (None, Topology::Direct) => {
+            let cause = "missing setting `url`, as in url = \"redis://127.0.0.1:6379\"";
+            return Err(document.error(section.span(), cause));
+        }
+        // Only its scheme, account and database would be used.
+        (None, _) if text.tls.is_some() => Url::parse("rediss://nodes")?,
+        (None, _) => Url::parse("redis://nodes")?,
+    };
+    let mut options = CacheOptions {
+        password: document.password(&text.password, &text.password_file)?,
+        tls: text.tls(document, &url)?,
+        topology,
+        ..CacheOptions::new(name, url.as_str())
+    };
+    if options.password.is_some() && url.password().is_some() {
+        let cause = "there is a password both in the URL and beside it; remove one";
+        document.refuse(&text.url, cause)?;
+    }
+    // An empty variable stands for a cache without a password.
+    options.password.take_if(|password| password.is_empty());
+    if let Some(rate) = text.sweep_rate {
+        options.sweep_rate = rate.get();
+    }
+    let served = text.served(document, &url, &options)?;
+    Ok(CacheSettings { options, served })
+}
+
+impl CacheText {
+    fn topology(&self, document: &Document) -> Result<Topology> {
+        if let Some(sentinel) = &self.sentinel {
+            document.refuse(&self.ketama, "a cache has `sentinel` or `ketama`, not both")?;
+            if sentinel.get_ref().urls.is_empty() {
+                document.refuse(&self.sentinel, "list at least one Sentinel in `urls`")?;
+            }
+            return sentinel.get_ref().resolve(document);
+        }
+        match self.ketama.as_ref().map(Spanned::get_ref) {
+            None => Ok(Topology::Direct),
+            Some(ketama) => {
+                if ketama.servers.is_empty() {
+                    document.refuse(&self.ketama, "list at least one shard in `servers`")?;
+                }
+                ketama.resolve(document).map(Topology::Ketama)
+            }
+        }
+    }
+
+    fn tls(&self, document: &Document, url: &Url) -> Result<CacheTls> {
+        let Some(section) = &self.tls else {
+            return Ok(CacheTls::default());
+        };
+        if url.scheme() != "rediss" {
+            document.refuse(
+                &self.tls,
+                "TLS settings need a URL that starts with rediss://",
+            )?;
+        }
+        let read = |path: &Option<Spanned<String>>| {
+            let text = path.as_ref().map(|path| document.read(path)).transpose();
+            text.map(|text| text.map(String::into_bytes))
+        };
+        let TlsText { ca, cert, key } = section.get_ref();
+        if cert.is_some() != key.is_some() {
+            document.refuse(&self.tls, "`cert` and `key` go together")?;
+        }
+        Ok(CacheTls {
+            ca: read(ca)?,
+            identity: read(cert)?.zip(read(key)?),
+        })
+    }
+
+    fn served(
+        &self,
+        document: &Document,
+        url: &Url,
+        options: &CacheOptions,
+    ) -> Result<Option<Config>> {
+        if !self.serve.as_ref().is_some_and(|serve| *serve.get_ref()) {
+            document.refuse(&self.serve_config, "`serve_config` needs serve = true")?;
+            return Ok(None);
+        }
+        if url.scheme() != "redis" || !matches!(options.topology, Topology::Direct) {
+            let cause = "`serve` needs a plain redis:// URL; for anything else run `unstale cache`";
+            document.refuse(&self.serve, cause)?;
+        }
+        let mut config = match &self.serve_config {
+            None => Config::default(),
+            Some(file) => document.convert(file, |file| {
+                Config::from_args(&[document.directory.join(file).to_string_lossy().into()])
+            })?,
+        };
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if host != "localhost" {
+            config.bind = vec![BindAddress {
+                host: host.to_owned(),
+                optional: false,
+            }];
+        }
+        config.port = url.port().unwrap_or(6379);
+        if matches!(url.username(), "" | "default") {
+            let in_url = url
+                .password()
+                .map(|it| percent_decode_str(it).decode_utf8_lossy().into());
+            config.requirepass = options
+                .password
+                .clone()
+                .or(in_url)
+                .unwrap_or(config.requirepass);
+        } else if self.serve_config.is_none() {
+            document.refuse(
+                &self.url,
+                "the served cache has no such user; define it in `serve_config`",
+            )?;
+        }
+        Ok(Some(config))
+    }
+}
+
+impl SentinelText {
+    fn resolve(&self, document: &Document) -> Result<Topology> {
+        let password = document.password(&self.password, &self.password_file)?;
+        let password = password.filter(|password| !password.is_empty());
+        let with_password = |text: &str| {
+            let mut url = parse_url(text)?;
+            if let Some(password) = &password
+                && url.password().is_none()
+            {
+                // The URL escapes everything else itself.
+                (url.set_password(Some(&password.replace('%', "%25"))))
+                    .map_err(|()| "this URL cannot take a password")?;
+            }
+            Ok::<_, String>(url.into())
+        };
+        let urls = self
+            .urls
+            .iter()
+            .map(|url| document.convert(url, with_password));
+        Ok(Topology::Sentinel {
+            sentinels: urls.collect::<Result<_>>()?,
+            master: self.master.clone(),
+        })
+    }
+}
+
+impl KetamaText {
+    fn resolve(&self, document: &Document) -> Result<Ring> {
+        let shard = |text| document.convert(text, |text| Shard::try_from(text.to_owned()));
+        let tag = |text| {
+            document.convert(text, |text| {
+                let pair = <[u8; 2]>::try_from(text.as_bytes());
+                pair.map_err(|_| "`hash_tag` is two characters, as in \"{}\"")
+            })
+        };
+        Ok(Ring {
+            shards: self.servers.iter().map(shard).collect::<Result<_>>()?,
+            hash: self.hash,
+            hash_tag: self.hash_tag.as_ref().map(tag).transpose()?,
+        })
+    }
+}
+
+/// An error never repeats the URL.
+fn parse_url(text: &str) -> Result<Url, String> {
+    const SHAPE: &str = "write it as redis://host:6379/0, rediss://host:6379/0 or unix:///path";
+    let url = Url::parse(text).map_err(|error| format!("not a URL ({error}); {SHAPE}"))?;
+    let database = url.path().trim_matches('/');
+    match url.scheme() {
+        "unix" => Ok(url),
+        "redis" | "rediss" if url.query().is_some() || url.fragment().is_some() => Err(
+            "the URL takes no options, and a `?` or `#` in a password is written %3F or %23".into(),
+        ),
+        "redis" | "rediss"
+            if url.has_host() && (database.is_empty() || database.parse::<u32>().is_ok()) =>
+        {
+            Ok(url)
+        }
+        _ => Err(format!("not a cache's URL; {SHAPE}")),
+    }
+}

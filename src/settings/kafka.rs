@@ -1,0 +1,186 @@
+//! `[kafka]`: the brokers between readers and workers.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::{Spanned, Value};
+use unstale_ingest::Columns;
+use unstale_transport::KafkaOptions;
+
+use super::document::Document;
+use super::values::parse_name;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaText {
+    brokers: Option<Spanned<Value>>,
+    topic: Option<Spanned<String>>,
+    read: Option<Spanned<Vec<IgnoredAny>>>,
+    format: Option<Spanned<String>>,
+    #[serde(default)]
+    pub columns: Columns,
+    partitions: Option<Spanned<u32>>,
+    replication_factor: Option<Spanned<u32>>,
+    user: Option<Spanned<String>>,
+    password: Option<Spanned<String>>,
+    password_file: Option<Spanned<String>>,
+    sasl: Option<Spanned<String>>,
+    tls: Option<Spanned<TlsText>>,
+    #[serde(default)]
+    settings: BTreeMap<String, Spanned<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsText {
+    ca: Option<Spanned<String>>,
+    cert: Option<Spanned<String>>,
+    key: Option<Spanned<String>>,
+}
+
+type Native = BTreeMap<String, String>;
+
+impl KafkaText {
+    pub fn resolve(&self, document: &Document) -> Result<KafkaOptions> {
+        let reads = self
+            .read
+            .clone()
+            .filter(|topics| !topics.get_ref().is_empty());
+        document.refuse(
+            &reads,
+            "`read` is not available in this version; remove it, and run `unstale ingest`",
+        )?;
+        let format = self
+            .format
+            .clone()
+            .filter(|format| format.get_ref() != "canal");
+        document.refuse(
+            &format,
+            "only format = \"canal\" is available in this version",
+        )?;
+
+        let brokers = match &self.brokers {
+            None => "127.0.0.1:9092".to_owned(),
+            Some(list) => brokers(list.get_ref()).ok_or_else(|| {
+                document.error(
+                    list.span(),
+                    "expected brokers as in \"kafka-1:9092,kafka-2:9092\"",
+                )
+            })?,
+        };
+        let topic = match &self.topic {
+            None => "unstale.changes".to_owned(),
+            Some(topic) => document.convert(topic, parse_name)?,
+        };
+        let count = |setting: &Option<Spanned<u32>>, most: u32| match setting {
+            Some(count) if !(1..=most).contains(count.get_ref()) => {
+                Err(document.error(count.span(), format!("expected a number from 1 to {most}")))
+            }
+            _ => Ok(setting.as_ref().map(|count| *count.get_ref())),
+        };
+        let mut options = KafkaOptions::new(&brokers, &topic);
+        options.partitions = count(&self.partitions, 1024)?.unwrap_or(options.partitions);
+        options.replication_factor = count(&self.replication_factor, 32)?;
+        options.settings = self.security(document)?;
+        for (name, value) in &self.settings {
+            add(&mut options.settings, name, value.get_ref())
+                .map_err(|cause| document.error(value.span(), cause))?;
+        }
+        Ok(options)
+    }
+
+    fn security(&self, document: &Document) -> Result<Native> {
+        let mut native = Native::new();
+        let mut set = |name: &str, value: String| native.insert(name.to_owned(), value);
+        match (
+            &self.user,
+            document.password(&self.password, &self.password_file)?,
+        ) {
+            (Some(user), Some(password)) => {
+                let mechanism = self.sasl.as_ref().map(|it| document.convert(it, mechanism));
+                set(
+                    "sasl.mechanisms",
+                    mechanism.transpose()?.unwrap_or("PLAIN".into()),
+                );
+                set("sasl.username", user.get_ref().clone());
+                set("sasl.password", password);
+            }
+            _ => {
+                for setting in [&self.user, &self.password, &self.password_file, &self.sasl] {
+                    document.refuse(setting, "SASL needs both `user` and a password")?;
+                }
+            }
+        }
+        if let Some(TlsText { ca, cert, key }) = self.tls.as_ref().map(Spanned::get_ref) {
+            if cert.is_some() != key.is_some() {
+                document.refuse(&self.tls, "`cert` and `key` go together")?;
+            }
+            for (name, path) in [
+                ("ssl.ca.pem", ca),
+                ("ssl.certificate.pem", cert),
+                ("ssl.key.pem", key),
+            ] {
+                if let Some(path) = path {
+                    set(name, document.read(path)?);
+                }
+            }
+        }
+        match (self.user.is_some(), self.tls.is_some()) {
+            (true, true) => set("security.protocol", "sasl_ssl".into()),
+            (true, false) => set("security.protocol", "sasl_plaintext".into()),
+            (false, true) => set("security.protocol", "ssl".into()),
+            (false, false) => None,
+        };
+        Ok(native)
+    }
+}
+
+fn mechanism(text: &str) -> Result<String, &'static str> {
+    let name = text.to_ascii_uppercase();
+    match name.as_str() {
+        "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => Ok(name),
+        _ => Err("expected \"plain\", \"scram-sha-256\" or \"scram-sha-512\""),
+    }
+}
+
+/// Takes a list, or text with commas. Sorted, because the result also names the deployment.
+fn brokers(value: &Value) -> Option<String> {
+    let mut brokers: Vec<&str> = match value {
+        Value::Array(list) => list.iter().map(Value::as_str).collect::<Option<_>>()?,
+        other => other.as_str()?.split(',').map(str::trim).collect(),
+    };
+    let is_address = |broker: &&str| {
+        broker.rsplit_once(':').is_some_and(|(host, port)| {
+            !host.is_empty() && !host.contains(['/', '@', ' ']) && port.parse::<u16>().is_ok()
+        })
+    };
+    brokers.sort_unstable();
+    (!brokers.is_empty() && brokers.iter().all(is_address)).then(|| brokers.join(","))
+}
+
+/// TOML reads `linger.ms = 5` as a table in a table, which is put together again here.
+fn add(native: &mut Native, name: &str, value: &Value) -> Result<(), String> {
+    let text = match value {
+        Value::Table(table) => {
+            let mut entries = table.iter();
+            return entries
+                .try_for_each(|(end, value)| add(native, &format!("{name}.{end}"), value));
+        }
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    KafkaOptions::check_setting(name, &text)?;
+    let name = if name == "sasl.mechanism" {
+        "sasl.mechanisms"
+    } else {
+        name
+    };
+    match native.insert(name.to_owned(), text) {
+        Some(_) => Err(format!(
+            "{name} is already set, here or by `user` or `tls` in [kafka]"
+        )),
+        None => Ok(()),
+    }
+}

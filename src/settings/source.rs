@@ -1,0 +1,96 @@
+//! `[source]`: a MySQL server and its replicas.
+
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Deserialize;
+use toml::Spanned;
+use unstale_ingest::{Columns, Server, SourceOptions, Tls};
+
+use super::document::Document;
+use super::values::parse_duration;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceText {
+    pub name: Option<Spanned<String>>,
+    url: Spanned<String>,
+    password: Option<Spanned<String>>,
+    password_file: Option<Spanned<String>>,
+    #[serde(default)]
+    failover: Vec<Spanned<String>>,
+    #[serde(default)]
+    replicas: Vec<Spanned<String>>,
+    replica_lag: Option<Spanned<String>>,
+    replica_patience: Option<Spanned<String>>,
+    start: Option<Spanned<String>>,
+    server_id: Option<NonZeroU32>,
+    tls: Option<Spanned<Tls>>,
+}
+
+impl SourceText {
+    pub fn resolve(
+        &self,
+        document: &Document,
+        name: &str,
+        columns: Columns,
+        spool_dir: &Path,
+    ) -> Result<SourceOptions> {
+        let server = self.server(document)?;
+        let others = |urls: &[Spanned<String>]| {
+            let other = |url| Ok(document.convert(url, Server::parse)?.or_account_of(&server));
+            urls.iter().map(other).collect::<Result<Vec<_>>>()
+        };
+        let mut options = SourceOptions {
+            failover: others(&self.failover)?,
+            replicas: others(&self.replicas)?,
+            columns,
+            server_id: self.server_id.map(NonZeroU32::get),
+            tls: self.tls(document)?,
+            ..SourceOptions::new(name, server, spool_dir)
+        };
+        if let Some(lag) = &self.replica_lag {
+            options.replica_lag = Some(document.convert(lag, parse_duration)?);
+        }
+        if let Some(patience) = &self.replica_patience {
+            options.replica_patience = document.convert(patience, parse_duration)?;
+        }
+        if let Some(start) = &self.start {
+            options.start = document.convert(start, str::parse)?;
+        }
+        Ok(options)
+    }
+
+    fn server(&self, document: &Document) -> Result<Server> {
+        let mut server = document.convert(&self.url, Server::parse)?;
+        let refuse = |cause| Err(document.error(self.url.span(), cause));
+        if server.user.is_empty() {
+            return refuse("the URL names no user; write it as mysql://user@host:3306");
+        }
+        if let Some(password) = document.password(&self.password, &self.password_file)?
+            && server.password.replace(password).is_some()
+        {
+            return refuse("there is a password both in the URL and beside it; remove one");
+        }
+        Ok(server)
+    }
+
+    fn tls(&self, document: &Document) -> Result<Tls> {
+        let Some(section) = &self.tls else {
+            return Ok(Tls::default());
+        };
+        let mut tls = section.get_ref().clone();
+        for path in [&mut tls.ca, &mut tls.cert, &mut tls.key]
+            .into_iter()
+            .flatten()
+        {
+            *path = document.directory.join(&*path);
+            if let Err(error) = std::fs::File::open(&path) {
+                let cause = format!("cannot read {}: {error}", path.display());
+                return Err(document.error(section.span(), cause));
+            }
+        }
+        Ok(tls)
+    }
+}

@@ -1,0 +1,98 @@
+//! Holds mappings and settings against the sources and caches as they are now.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use futures_util::future::join_all;
+use unstale_ingest::{SourceOptions, inspect};
+use unstale_schemas::mapping::{Inventory, Mappings};
+use unstale_schemas::problem::Problem;
+use unstale_schemas::state::catalog_prefix;
+use unstale_transport::Log;
+use unstale_worker::{CacheError, CacheOptions, probe};
+
+use crate::mapping_files::Problems;
+
+/// How far mappings could be verified. A mistake in them is an error instead.
+pub enum Verdict {
+    Sound,
+    /// A source is down, and they fit its tables as the reader last saw them.
+    SoundSoFar(String),
+    /// They cannot be judged yet, and why.
+    Open(String),
+}
+
+pub async fn against_sources(
+    sources: &[SourceOptions],
+    mappings: &Mappings,
+    log: Option<&Log>,
+) -> Result<Verdict> {
+    let answers = join_all(sources.iter().map(|it| inspect(it, mappings, log))).await;
+    let (mut inventories, mut outage) = (Vec::new(), None);
+    for (source, answer) in sources.iter().zip(answers) {
+        inventories.push(match answer {
+            Ok(inventory) => inventory,
+            Err(error) if error.is_outage() => {
+                outage = Some(format!("source `{}`: {error}", source.name));
+                catalog(log, &source.name)?
+            }
+            Err(error) => return Err(anyhow!("source `{}`: {error}", source.name)),
+        });
+    }
+    let problems = mappings.verify(&inventories);
+    Ok(match outage {
+        None => Problems::refuse(problems).map(|()| Verdict::Sound)?,
+        Some(cause) if problems.iter().all(Problem::is_warning) => Verdict::SoundSoFar(cause),
+        Some(cause) => Verdict::Open(cause),
+    })
+}
+
+/// For a worker, which never talks to MySQL.
+pub fn against_catalog(
+    sources: &[String],
+    mappings: &Mappings,
+    log: Option<&Log>,
+) -> Result<Verdict> {
+    let inventories = sources.iter().map(|source| catalog(log, source));
+    let inventories = inventories.collect::<Result<Vec<_>>>()?;
+    let mut matched = BTreeSet::new();
+    for Inventory { source, tables, .. } in &inventories {
+        for table in tables {
+            matched.extend(mappings.rules_for(source, &table.name).map(|it| it.0.index));
+        }
+    }
+    match mappings
+        .rules()
+        .iter()
+        .find(|rule| !matched.contains(&rule.index))
+    {
+        None => Problems::refuse(mappings.verify(&inventories)).map(|()| Verdict::Sound),
+        Some(rule) => Ok(Verdict::Open(format!(
+            "no reader publishes the table {}; check its spelling, and give the reader the same mappings",
+            rule.table.get_ref().as_str()
+        ))),
+    }
+}
+
+/// The mapped tables of a source, as its reader last recorded them.
+pub fn catalog(log: Option<&Log>, source: &str) -> Result<Inventory> {
+    let entries = log.map(|log| log.store().list(&catalog_prefix(source)));
+    let entries = entries.transpose()?.unwrap_or_default();
+    Ok(Inventory {
+        source: source.to_owned(),
+        tables: entries.into_iter().map(|(_, table)| table).collect(),
+        dropped: Vec::new(),
+    })
+}
+
+/// Tries a cache in each database that the rules use there, and describes its nodes.
+pub async fn cache(cache: &CacheOptions, mappings: &Mappings) -> Result<Vec<String>, CacheError> {
+    let rules = mappings.rules().iter();
+    let rules = rules.filter(|rule| {
+        rule.cache
+            .as_ref()
+            .is_none_or(|it| *it.get_ref() == cache.name)
+    });
+    let dbs: BTreeSet<u32> = rules.filter_map(|rule| rule.db).collect();
+    probe(cache, &Vec::from_iter(dbs)).await
+}
