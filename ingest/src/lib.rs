@@ -19,6 +19,8 @@ mod options;
 mod position;
 mod publish;
 mod reader;
+#[cfg(test)]
+mod recorder;
 mod resume;
 pub mod row;
 mod separators;

@@ -6,6 +6,7 @@
 
 mod crash;
 mod deployment;
+mod exclusive;
 mod install;
 mod kafka;
 mod mysql;
@@ -14,6 +15,7 @@ mod ports;
 mod process;
 mod reaper;
 mod redis;
+pub mod samples;
 mod sql;
 mod tls;
 mod topology;
@@ -21,6 +23,7 @@ mod wait;
 
 pub use crate::crash::{Stop, Victim, recover_from_crash};
 pub use crate::deployment::{Deployment, Outcome, Role};
+pub use crate::exclusive::on_exclusive_servers;
 pub use crate::install::{install, output_of};
 pub use crate::kafka::{Kafka, java};
 pub use crate::mysql::{MySql, MySqlVersion};

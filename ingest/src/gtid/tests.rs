@@ -1,6 +1,10 @@
 use std::collections::BTreeSet;
 
+use unstale_tests::MySqlVersion;
+
 use super::*;
+use crate::recorder::on_each;
+use crate::statement::{Query, Statement};
 use crate::xid::Xid;
 
 const A: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
@@ -78,14 +82,53 @@ fn sets_agree_with_a_plain_set_of_transactions() {
 }
 
 #[test]
-fn a_tagged_event_gives_its_gtid() {
-    let mut body = vec![2, 120, 0, 0, 2, 2];
-    body.extend([0xc1, 0x03]);
-    body.extend([0; 14]);
-    body.extend([2, 4, 0x61, 0x09, 6, 8]);
-    body.extend(b"blue");
-    let gtid = Gtid::from_tagged_event(&body).unwrap();
-    assert_eq!(gtid.to_string(), format!("{B}:blue:300"));
+fn a_files_opening_set_and_its_events_add_up_to_what_mysql_has_executed() {
+    on_each(&[MySqlVersion::V9], |db| {
+        db.execute("SET gtid_next = 'AUTOMATIC:early'; CREATE TABLE t (id INT)");
+        let events = db.record(&format!(
+            "SET gtid_next = '{A}:Blue:9000000000'; INSERT INTO t VALUES (1);
+             SET gtid_next = '{B}:7'; INSERT INTO t VALUES (2);
+             SET gtid_next = AUTOMATIC; INSERT INTO t VALUES (3)"
+        ));
+        let mut executed = GtidSet::default();
+        for event in events {
+            match event.kind {
+                33 => executed.add(Gtid::from_event(&event.body).unwrap()),
+                42 => executed.add(Gtid::from_tagged_event(&event.body).unwrap()),
+                35 => {
+                    executed = GtidSet::decode(&event.body).unwrap();
+                    assert_eq!(executed.encode(), event.body);
+                }
+                _ => {}
+            }
+        }
+        let theirs = db.session.value("SELECT @@global.gtid_executed");
+        assert_eq!(executed.to_string(), theirs.replace('\n', ""));
+    });
+}
+
+#[test]
+fn a_files_opening_list_and_its_events_add_up_to_mariadbs_position() {
+    on_each(&[MySqlVersion::MariaDb], |db| {
+        db.execute("SET gtid_domain_id = 5, server_id = 9; CREATE TABLE t (id INT)");
+        db.execute("SET server_id = 8; INSERT INTO t VALUES (1)");
+        let mut position = MariaGtidSet::default();
+        for event in db.record("SET gtid_domain_id = 3; INSERT INTO t VALUES (2)") {
+            match event.kind {
+                163 => position = MariaGtidSet::decode(&event.body).unwrap(),
+                162 => position.add(
+                    MariaGtidEvent::parse(event.server, &event.body)
+                        .unwrap()
+                        .gtid,
+                ),
+                _ => {}
+            }
+        }
+        assert_eq!(
+            position.to_string(),
+            db.session.value("SELECT @@gtid_binlog_pos")
+        );
+    });
 }
 
 #[test]
@@ -100,13 +143,32 @@ fn a_mariadb_position_keeps_the_last_gtid_of_each_domain() {
 }
 
 #[test]
-fn a_mariadb_event_names_the_xa_transaction_that_it_prepares() {
-    let mut body = vec![9, 0, 0, 0, 0, 0, 0, 0, 2, 0, 0, 0, 64];
-    body.extend([1, 0, 0, 0, 1, 1, b'a', b'b']);
-    let event = MariaGtidEvent::parse(5, &body).unwrap();
-    assert_eq!(event.gtid.to_string(), "2-5-9");
-    assert_eq!(event.prepares_xa.unwrap().to_string(), "X'61',X'62',1");
-    assert_eq!(event.completes_xa, None);
+fn every_event_of_an_xa_transaction_gives_the_same_xid() {
+    on_each(&MySqlVersion::ALL, |db| {
+        db.execute("CREATE TABLE t (id INT)");
+        let sql = "XA START $; INSERT INTO t VALUES (1); XA END $; XA PREPARE $; XA COMMIT $";
+        let mut xids = Vec::new();
+        for event in db.record(&sql.replace('$', "'a', x'00ff', 7")) {
+            match event.kind {
+                38 => xids.push(Xid::from_prepare_event(&event.body).unwrap().0),
+                162 => {
+                    let event = MariaGtidEvent::parse(event.server, &event.body).unwrap();
+                    xids.extend(event.prepares_xa.filter(|_| !event.standalone));
+                }
+                2 => match Query::parse(2, &event.body).unwrap().classify() {
+                    Statement::XaStart(xid) | Statement::XaEnd(xid) | Statement::XaCommit(xid) => {
+                        xids.push(xid)
+                    }
+                    other => panic!("{other:?}"),
+                },
+                _ => {}
+            }
+        }
+        assert_eq!(
+            Vec::from_iter(xids.iter().map(Xid::to_string)),
+            ["X'61',X'00ff',7"; 4]
+        );
+    });
 }
 
 #[test]

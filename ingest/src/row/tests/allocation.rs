@@ -5,9 +5,9 @@ use std::cell::Cell;
 
 use fastrand::Rng;
 use unstale_tests::MySqlVersion::V8_4;
+use unstale_tests::samples;
 
-use super::recorder::{Event, on_each};
-use super::samples;
+use crate::recorder::{Event, on_each};
 use crate::row::{Plan, RowsEvent, Scratch};
 
 thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });

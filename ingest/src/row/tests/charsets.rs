@@ -1,7 +1,7 @@
 use unstale_tests::MySqlVersion;
 
-use super::recorder::{Recorder, Seen, on_each};
 use crate::collation::charset_name;
+use crate::recorder::{Recorder, Seen, on_each};
 use crate::row::charset::Charset;
 
 const ASCII_ONLY: &str = "ascii armscii8 cp850 cp852 dec8 geostd8 hp8 keybcs2 macce swe7";

@@ -3,10 +3,11 @@
 use fastrand::Rng;
 use unstale_schemas::value::ColumnType;
 use unstale_tests::MySqlVersion::{MariaDb, V9};
+use unstale_tests::samples;
 
-use super::recorder::{Event, Recorder, TABLE_MAP, on_each};
-use super::{images, samples};
+use super::images;
 use crate::mutation::{mutate, rounds};
+use crate::recorder::{Event, Recorder, TABLE_MAP, on_each};
 use crate::row::{Flavor, Layout, Plan, RowsEvent, Scratch, TableMap, Value};
 
 /// How many rows were read; `None` when either event is refused.

@@ -4,6 +4,4 @@ mod allocation;
 mod charsets;
 mod fuzz;
 mod images;
-mod recorder;
-mod samples;
 mod types;

@@ -2,10 +2,10 @@ use fastrand::Rng;
 use unstale_schemas::pattern::Pattern;
 use unstale_schemas::value::ColumnType;
 use unstale_tests::MySqlVersion;
+use unstale_tests::samples::{self, Generator};
 
-use super::recorder::{Change, Recorder, Seen, on_each};
-use super::samples::{self, Generator};
 use crate::mutation::rounds;
+use crate::recorder::{Change, Recorder, Seen, on_each};
 use crate::row::{Layout, Plan};
 
 #[track_caller]

@@ -1,7 +1,8 @@
 //! Column definitions of every type, each with a generator of SQL values.
 
 use fastrand::Rng;
-use unstale_tests::MySqlVersion;
+
+use crate::mysql::MySqlVersion;
 
 pub type Generator = fn(&mut Rng) -> String;
 

@@ -1,10 +1,9 @@
 //! Runs SQL on a server, and decodes what that wrote to its binlog file.
 
 use std::fmt;
-use std::sync::{Mutex, OnceLock, PoisonError};
 
 use unstale_schemas::value::ColumnType;
-use unstale_tests::{MySql, MySqlVersion, Session, unique};
+use unstale_tests::{MySql, MySqlVersion, Session, on_exclusive_servers, unique};
 
 use crate::cursor::little_endian;
 use crate::row::{ColumnLayout, Flavor, Layout, Plan, RowsEvent, Scratch, TableMap, Value};
@@ -22,6 +21,7 @@ pub struct Recorder<'a> {
 #[derive(Clone)]
 pub struct Event {
     pub kind: u8,
+    pub server: u32,
     pub body: Vec<u8>,
 }
 
@@ -54,26 +54,7 @@ impl fmt::Debug for Seen {
 
 /// Runs `test` on each version side by side.
 pub fn on_each(versions: &[MySqlVersion], test: impl Fn(&mut Recorder) + Sync) {
-    static SERVERS: [OnceLock<Mutex<MySql>>; 4] = [const { OnceLock::new() }; 4];
-
-    let run = |version: MySqlVersion| {
-        let start = || {
-            Mutex::new(MySql::start(
-                version,
-                &["--sync-binlog=0", "--max-allowed-packet=1G"],
-            ))
-        };
-        let mysql = SERVERS[version as usize].get_or_init(start).lock();
-        test(&mut Recorder::new(
-            &mysql.unwrap_or_else(PoisonError::into_inner),
-        ));
-    };
-    std::thread::scope(|scope| {
-        for &version in versions {
-            let thread = std::thread::Builder::new().name(format!("{version:?}"));
-            thread.spawn_scoped(scope, move || run(version)).unwrap();
-        }
-    });
+    on_exclusive_servers(versions, |mysql| test(&mut Recorder::new(mysql)));
 }
 
 impl Recorder<'_> {
@@ -81,14 +62,10 @@ impl Recorder<'_> {
         let (mut session, version, database) = (mysql.session(), mysql.version(), unique("rows"));
         session.execute(&format!(
             "CREATE DATABASE {database} CHARACTER SET utf8mb4; USE {database}; SET NAMES utf8mb4;
-             SET sql_mode = '', time_zone = '+00:00'; SET GLOBAL binlog_row_metadata = DEFAULT"
+             SET sql_mode = '', time_zone = '+00:00' /*M!, check_constraint_checks = OFF */"
         ));
         let flavor = match version {
-            MySqlVersion::MariaDb => {
-                session.execute("SET GLOBAL log_bin_compress = OFF, mysql56_temporal_format = ON");
-                session.execute("SET check_constraint_checks = OFF");
-                Flavor::MariaDb
-            }
+            MySqlVersion::MariaDb => Flavor::MariaDb,
             _ => Flavor::MySql,
         };
         Recorder {
@@ -122,7 +99,8 @@ impl Recorder<'_> {
                 .split_off(..little_endian(&rest[9..13]) as usize)
                 .unwrap();
             let (kind, body) = (event[4], event[19..event.len() - 4].to_vec());
-            events.push(Event { kind, body });
+            let server = little_endian(&event[5..9]) as u32;
+            events.push(Event { kind, server, body });
         }
         events
     }
