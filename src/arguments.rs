@@ -33,6 +33,13 @@ pub enum Command {
     Ingest(Listen),
     /// Delete the keys of the changes in Kafka; start more to scale
     Worker(Listen),
+    /// Serve the included Redis-compatible cache
+    Cache {
+        /// As for redis-server: an optional redis.conf, then flags such as --port 6379
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        #[arg(value_name = "ARGUMENTS")]
+        words: Vec<String>,
+    },
     /// Test settings, mappings, grants and connections; changes nothing
     Check {
         /// List every table that a pattern matches, and not only the first few
@@ -121,6 +128,26 @@ mod tests {
 
     fn parse(line: &str) -> Arguments {
         Arguments::try_parse_from(line.split(' ')).unwrap()
+    }
+
+    #[test]
+    fn the_cache_gets_redis_flags_untouched() {
+        let line = "unstale cache --port 7000 --save  --bind 127.0.0.1 -::1";
+        let Command::Cache { words } = parse(line).command else {
+            panic!("not the cache command");
+        };
+        assert_eq!(
+            words,
+            [
+                "--port",
+                "7000",
+                "--save",
+                "",
+                "--bind",
+                "127.0.0.1",
+                "-::1"
+            ]
+        );
     }
 
     #[test]

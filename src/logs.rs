@@ -86,6 +86,11 @@ impl Logs {
             .reload(targets(self.chosen_level.unwrap_or(level)));
     }
 
+    /// From now on lines go to `file`.
+    pub fn divert(&self, file: File) {
+        self.file.get_or_init(|| file);
+    }
+
     /// Says why the process is ending, at any level. Mistakes in mappings are shown in place.
     pub fn last_words(&self, error: &anyhow::Error) {
         let mut text = String::new();

@@ -1,5 +1,6 @@
 //! From the command line to the code that does the job.
 
+mod cache;
 mod check;
 mod dlq;
 mod output;
@@ -39,6 +40,7 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         Command::Run(listen) => serve("run", Needs::BOTH, listen).await,
         Command::Ingest(listen) => serve("ingest", Needs::SOURCES, listen).await,
         Command::Worker(listen) => serve("worker", Needs::CACHES, listen).await,
+        Command::Cache { words } => cache::run(&words, logs).await,
         Command::Check { all } => check::run(&load(Needs::BOTH)?, all).await,
         Command::Tail { source, start } => {
             logs.prefer_level(LevelFilter::WARN);

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
+use unstale_cache_server::Server;
 
 /// Nothing is lost past this time: what is unfinished is in the binlog or the log still.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -49,6 +50,7 @@ pub struct Stages {
     pub worker: Stage,
     /// They hold nothing that must be finished.
     pub helpers: Stage,
+    pub servers: Vec<Server>,
 }
 
 impl Stages {
@@ -65,6 +67,7 @@ impl Stages {
         self.helpers.tasks.shutdown().await;
         let readers = self.readers.drain("reader").await;
         let worker = self.worker.drain("worker").await;
+        tokio::task::block_in_place(|| self.servers.clear());
         readers.and(worker)
     }
 }

@@ -13,6 +13,7 @@ use futures_util::future::try_join_all;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tracing::{info, warn};
+use unstale_cache_server::Server;
 use unstale_ingest::{Metrics, Reader};
 use unstale_schemas::mapping::Mappings;
 use unstale_transport::{DirectoryLock, Log};
@@ -122,8 +123,19 @@ impl Startup<'_> {
         if self.settings.sources.is_empty() {
             return Ok(());
         }
-        if self.settings.caches.iter().any(|it| it.served.is_some()) {
-            bail!("`serve` is not available in this version");
+        for cache in &self.settings.caches {
+            let Some(config) = &cache.served else {
+                continue;
+            };
+            let name = cache.options.name.clone();
+            let server = tokio::task::block_in_place(|| Server::start(config.clone()))
+                .map_err(|error| anyhow!("cannot serve the cache `{name}`: {error}"))?;
+            let handle = server.handle();
+            self.stages.helpers.tasks.spawn(async move {
+                handle.stopped().await;
+                bail!("the served cache `{name}` was shut down, so `run` ends with it")
+            });
+            self.stages.servers.push(server);
         }
         Ok(())
     }
