@@ -1,30 +1,31 @@
 //! Starts and stops the server.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::AsRawFd;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::clients::Endpoints;
-use crate::config::Config;
-use crate::engine::Shared;
+use crate::config::{Config, ConfigError};
+use crate::engine::{Shared, acl};
 use crate::keyspace::Db;
 use crate::loops::{self, Loops};
 use crate::memory::{self, Arena, Meter};
-use crate::{command, connection, housekeeping};
+use crate::{command, housekeeping, listen, tls};
 
 /// How long a command that is still running may hold up a shutdown.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {address}: {source}")]
-    Listen { address: String, source: io::Error },
+    #[error(transparent)]
+    Users(#[from] ConfigError),
+    #[error(transparent)]
+    Tls(#[from] tls::TlsError),
+    #[error(transparent)]
+    Listen(#[from] listen::ListenError),
     #[error("cannot start the server's threads: {0}")]
     Threads(#[from] io::Error),
     #[error("cannot set up the server's heap: {0}")]
@@ -59,16 +60,25 @@ impl Server {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let commands = &*command::TABLE;
         Meter::start_counting();
-        let shared = Arc::new(Shared::new(config, commands, Arena::create()?));
+        config.log_inert_since(&Config::default());
+        let (users, tls) = (
+            acl::load_users(&config, commands)?,
+            tls::server_config(&config)?,
+        );
+        let shared = Arc::new(Shared::new(config, commands, users, Arena::create()?));
+        *shared.tls.lock() = tls;
         let runtimes = (0..shared.threads).map(|index| loops::start(&shared, index));
         let runtimes = Runtimes(runtimes.collect::<io::Result<_>>()?);
-        let loops = Arc::new(Loops::new(&runtimes.0));
-        let address = listen(&shared, &loops)?;
+        let presence = listen::start(&shared, Loops::new(&runtimes.0))?;
+        let address = presence.address;
         shared.meter.publish();
 
         let server = shared.clone();
         let supervisor = thread::Builder::new().name("cache-upkeep".to_owned());
-        let supervisor = Some(supervisor.spawn(move || supervise(&server, runtimes))?);
+        let supervisor = Some(supervisor.spawn(move || {
+            supervise(&server, runtimes);
+            drop(presence);
+        })?);
         Ok(Self {
             shared,
             address,
@@ -150,52 +160,4 @@ fn supervise(server: &Shared, mut runtimes: Runtimes) {
         }
         disposal.interrupt();
     });
-}
-
-fn listen(server: &Arc<Shared>, loops: &Arc<Loops>) -> Result<Option<SocketAddr>, StartError> {
-    let config = server.config();
-    let (mut port, mut first) = (if config.any_port { 0 } else { config.port }, None);
-    for bind in config
-        .bind
-        .iter()
-        .filter(|_| config.any_port || config.port != 0)
-    {
-        let listener = match TcpListener::bind((bind.resolvable(), port)) {
-            Ok(listener) => listener,
-            Err(_) if bind.optional => continue,
-            Err(source) => {
-                let address = format!("{}:{port}", bind.host);
-                return Err(StartError::Listen { address, source });
-            }
-        };
-        port = first.get_or_insert(listener.local_addr()?).port();
-        listener.set_nonblocking(true)?;
-        (loops.next()).spawn(accept(server.clone(), loops.clone(), listener));
-    }
-    server.tcp_port.store(port, Relaxed);
-    Ok(first)
-}
-
-async fn accept(server: Arc<Shared>, loops: Arc<Loops>, listener: TcpListener) -> io::Result<()> {
-    let listener = tokio::net::TcpListener::from_std(listener)?;
-    loop {
-        let Ok((stream, remote)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        // A socket is tied to the loop that it is registered with, so it moves unregistered.
-        let (server, stream) = (server.clone(), stream.into_std());
-        loops.next().spawn(async move {
-            let stream = tokio::net::TcpStream::from_std(stream?)?;
-            stream.set_nodelay(true)?;
-            let endpoints = Endpoints {
-                remote: remote.to_string(),
-                local: stream.local_addr()?.to_string(),
-                is_local: remote.ip().is_loopback(),
-                descriptor: stream.as_raw_fd(),
-            };
-            connection::serve(server, stream, endpoints).await;
-            io::Result::Ok(())
-        });
-    }
 }

@@ -51,9 +51,20 @@ impl From<Stat> for Counter {
 }
 
 const FIRST_COMMAND_COUNTER: usize = Stat::OutputLimitDisconnections as usize + 1;
-const COUNTERS_PER_COMMAND: usize = CommandStat::Failed as usize + 1;
+const COUNTERS_PER_COMMAND: usize = FIRST_DURATION_COUNTER + DURATION_BUCKETS;
+const FIRST_DURATION_COUNTER: usize = CommandStat::Failed as usize + 1;
+pub const DURATION_BUCKETS: usize = 20;
 
 pub struct Counter(usize);
+
+impl Counter {
+    /// Counts a command's calls of at least `2^bucket` microseconds, and under twice that. The last
+    /// bucket has no upper end.
+    pub fn of_duration(id: usize, bucket: usize) -> Self {
+        let Self(first) = (id, CommandStat::Calls).into();
+        Self(first + FIRST_DURATION_COUNTER + bucket.min(DURATION_BUCKETS - 1))
+    }
+}
 
 /// One event loop's counters.
 pub struct Counters(Box<[AtomicU64]>);

@@ -66,6 +66,14 @@ pub fn hex_pair(high: u8, low: u8) -> Option<u8> {
     Some((digit(high)? * 16 + digit(low)?) as u8)
 }
 
+/// Spells `bytes` in lower-case hexadecimal, two digits each.
+pub fn write_hex(bytes: &[u8], out: &mut [u8]) {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    for (pair, byte) in out.as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = [digit(byte >> 4), digit(byte & 15)];
+    }
+}
+
 const ESCAPES: [(u8, u8); 7] = [
     (b'n', b'\n'),
     (b'r', b'\r'),
@@ -91,6 +99,21 @@ pub fn quote(word: &[u8], out: &mut String) {
     out.push('"');
 }
 
+/// The line that [`split`] reads as these words, with quotes only where they are needed.
+pub fn join(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"'".contains(byte);
+    let spell = |word: &[u8]| {
+        if !word.is_empty() && word.iter().all(is_plain) {
+            return word.to_vec();
+        }
+        let mut quoted = String::new();
+        quote(word, &mut quoted);
+        quoted.into_bytes()
+    };
+    let spelled: Vec<_> = words.iter().map(|word| spell(word.as_ref())).collect();
+    spelled.join(&b' ')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,11 +129,9 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_bytes_survive_quoting(word: Vec<u8>) {
-            split(&word);
-            let mut line = String::new();
-            quote(&word, &mut line);
-            prop_assert_eq!(split(line.as_bytes()), Some(vec![word]));
+        fn any_bytes_survive_quoting(words: Vec<Vec<u8>>) {
+            words.iter().for_each(|word| _ = split(word));
+            prop_assert_eq!(split(&join(&words)), Some(words));
         }
     }
 }

@@ -68,6 +68,16 @@ impl PubSub {
         self.0.lock()[topic as usize].keys().cloned().collect()
     }
 
+    pub fn subscriptions(&self) -> Vec<(Topic, Box<[u8]>, Arc<Peer>)> {
+        let mut all = Vec::new();
+        for (topic, names) in Topic::ALL.into_iter().zip(&*self.0.lock()) {
+            for (name, subscribers) in names {
+                all.extend((subscribers.values()).map(|peer| (topic, name.clone(), peer.clone())));
+            }
+        }
+        all
+    }
+
     pub fn name_count(&self, topic: Topic) -> usize {
         self.0.lock()[topic as usize].len()
     }

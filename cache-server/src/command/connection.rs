@@ -1,8 +1,8 @@
 //! Greetings, farewells and the choice of protocol.
 
 use super::client::plain_word;
-use super::info::REDIS_VERSION;
 use super::prelude::*;
+use crate::REDIS_VERSION;
 use crate::clients::Marks;
 use crate::engine::{Replies, gate};
 

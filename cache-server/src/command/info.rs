@@ -4,12 +4,11 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
+use crate::REDIS_VERSION;
 use crate::clients::{Marks, Topic};
 use crate::engine::unix_nanos;
 use crate::stats::{CommandStat, Stat};
 
-/// The command set that clients may rely on.
-pub const REDIS_VERSION: &str = "7.2.11";
 pub const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The unit of CPU times in `/proc`.
@@ -126,6 +125,7 @@ fn memory(cx: &Context, out: &mut Report) {
     if let Some(total) = reported_bytes("/proc/meminfo", "MemTotal:") {
         out.bytes("total_system_memory", total);
     }
+    scripts(cx, out);
     out.bytes("maxmemory", cx.config.maxmemory);
     out.field("maxmemory_policy", cx.config.maxmemory_policy.name());
     out.field("allocator_allocated", heap.allocated);
@@ -142,6 +142,20 @@ fn memory(cx: &Context, out: &mut Report) {
         server.keyspace.disposal.pending_keys(),
     );
     out.field("lazyfreed_objects", server.keyspace.disposal.freed_keys());
+}
+
+fn scripts(cx: &Context, out: &mut Report) {
+    let gauges = &cx.server.scripts.gauges;
+    out.bytes("used_memory_lua", gauges.script_bytes.load(Relaxed));
+    for (name, gauge) in [
+        ("used_memory_vm_eval", &gauges.script_bytes),
+        ("used_memory_vm_functions", &gauges.function_bytes),
+        ("number_of_cached_scripts", &gauges.scripts),
+        ("number_of_functions", &gauges.functions),
+        ("number_of_libraries", &gauges.libraries),
+    ] {
+        out.field(name, gauge.load(Relaxed));
+    }
 }
 
 fn persistence(cx: &Context, out: &mut Report) {
@@ -186,6 +200,14 @@ fn stats(cx: &Context, out: &mut Report) {
     out.field("instantaneous_ops_per_sec", commands);
     out.ratio("instantaneous_input_kbps", input, 1024);
     out.ratio("instantaneous_output_kbps", output, 1024);
+    out.field(
+        "evicted_scripts",
+        server.scripts.gauges.evicted_scripts.load(Relaxed),
+    );
+    let denials = server.acl.log.lock().totals;
+    for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(denials) {
+        out.field(format_args!("acl_access_denied_{reason}"), count);
+    }
     let pubsub = &server.clients.pubsub;
     out.field("pubsub_channels", pubsub.name_count(Topic::Channel));
     out.field("pubsub_patterns", pubsub.name_count(Topic::Pattern));

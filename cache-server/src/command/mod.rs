@@ -8,11 +8,15 @@
 //! The row must declare every key that the handler touches, or the flag `EXCLUSIVE`. To add a
 //! family, start a file with `use super::prelude::*` and list it in `FAMILIES`.
 
+mod acl;
 mod bitmap;
 mod bloom;
 mod client;
+mod configuration;
 mod connection;
 mod database;
+mod debug;
+mod diagnostics;
 mod dump;
 mod expiry;
 mod geo;
@@ -29,6 +33,7 @@ mod memory;
 mod pubsub;
 mod sample;
 mod scan;
+mod scripting;
 mod server;
 mod set;
 mod sort;
@@ -43,11 +48,15 @@ use crate::engine::Commands;
 use crate::engine::spec::Command;
 
 const FAMILIES: &[fn() -> Vec<Command>] = &[
+    acl::commands,
     bitmap::commands,
     bloom::commands,
     client::commands,
+    configuration::commands,
     connection::commands,
     database::commands,
+    debug::commands,
+    diagnostics::commands,
     dump::commands,
     expiry::commands,
     hash::commands,
@@ -60,6 +69,7 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     memory::commands,
     pubsub::commands,
     scan::commands,
+    scripting::commands,
     server::commands,
     set::commands,
     sorted_set::commands,

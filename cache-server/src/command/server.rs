@@ -1,7 +1,8 @@
 //! Commands about the server itself, and refusals of those that it cannot honour.
 
-use super::info::{OWN_VERSION, REDIS_VERSION};
+use super::info::OWN_VERSION;
 use super::prelude::*;
+use crate::REDIS_VERSION;
 use crate::engine::unix_nanos;
 
 const NO_PERSISTENCE: Error = Error::fixed("ERR this server keeps nothing on disk");

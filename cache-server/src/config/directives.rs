@@ -75,8 +75,6 @@ pub static FIELDS: &[Directive] = &[
         .alias(&["zset-max-ziplist-entries"]),
     field!("zset-max-listpack-value", zset_max_listpack_value, memory)
         .alias(&["zset-max-ziplist-value"]),
-    field!("list-max-listpack-size", list_max_listpack_size, signed_int)
-        .alias(&["list-max-ziplist-size"]),
     field!("set-max-intset-entries", set_max_intset_entries, count),
     field!("set-max-listpack-entries", set_max_listpack_entries, count),
     field!("set-max-listpack-value", set_max_listpack_value, count),
@@ -89,6 +87,7 @@ pub static FIELDS: &[Directive] = &[
         ,
     field!("slowlog-max-len", slowlog_max_len, count),
     field!("latency-monitor-threshold", latency_monitor_threshold_ms, count),
+    field!("latency-tracking", latency_tracking, yes_no),
 ];
 
 const SOCKET_MODE: Kind = Kind::Field {
@@ -115,10 +114,6 @@ fn port(text: &str) -> Parsed<u16> {
 
 fn int<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
     integer(text, 0, i32::MAX.into())
-}
-
-fn signed_int(text: &str) -> Parsed<i32> {
-    integer(text, i32::MIN.into(), i32::MAX.into())
 }
 
 fn buffer_size(text: &str) -> Parsed<usize> {

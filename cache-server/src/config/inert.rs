@@ -21,6 +21,10 @@ fn count(text: &str) -> Parsed<String> {
     values::count(text).map(|value: i64| value.show())
 }
 
+fn signed(text: &str) -> Parsed<String> {
+    values::integer(text, i32::MIN.into(), i32::MAX.into()).map(|value: i64| value.show())
+}
+
 fn memory(text: &str) -> Parsed<String> {
     values::memory(text).map(|value| value.show())
 }
@@ -137,9 +141,9 @@ pub static INERT: &[Directive] = &[
     inert("active-defrag-cycle-min", "1", count),
     inert("active-defrag-cycle-max", "25", count),
     inert("active-defrag-max-scan-fields", "1000", count),
+    inert("list-max-listpack-size", "-2", signed).alias(&["list-max-ziplist-size"]),
     inert("list-compress-depth", "0", count),
     inert("sanitize-dump-payload", "no", text),
-    inert("latency-tracking", "yes", flag),
     inert("latency-tracking-info-percentiles", "50 99 99.9", text).many_words(),
     inert("tls-dh-params-file", "", text),
     inert("tls-session-cache-timeout", "300", count),

@@ -13,6 +13,7 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Line { file: PathBuf, number: usize },
+    File(PathBuf),
     CommandLine,
 }
 
@@ -20,6 +21,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Line { file, number } => write!(formatter, "{}:{number}", file.display()),
+            Self::File(file) => file.display().fmt(formatter),
             Self::CommandLine => formatter.write_str("command line"),
         }
     }

@@ -85,8 +85,6 @@ pub struct Config {
 
     pub hash_max_listpack_entries: usize,
     pub hash_max_listpack_value: usize,
-    /// Entries when positive; -1 to -5 stand for 4 to 64 KiB.
-    pub list_max_listpack_size: i32,
     pub set_max_intset_entries: usize,
     pub set_max_listpack_entries: usize,
     pub set_max_listpack_value: usize,
@@ -103,6 +101,7 @@ pub struct Config {
     pub slowlog_max_len: usize,
     /// `0` turns the latency monitor off.
     pub latency_monitor_threshold_ms: u64,
+    pub latency_tracking: bool,
 
     /// The file that was loaded, which CONFIG REWRITE writes.
     pub file: Option<PathBuf>,
@@ -161,7 +160,6 @@ impl Default for Config {
             lfu_decay_minutes: 1,
             hash_max_listpack_entries: 512,
             hash_max_listpack_value: 64,
-            list_max_listpack_size: -2,
             set_max_intset_entries: 512,
             set_max_listpack_entries: 128,
             set_max_listpack_value: 64,
@@ -175,6 +173,7 @@ impl Default for Config {
             slowlog_log_slower_than_us: 10_000,
             slowlog_max_len: 128,
             latency_monitor_threshold_ms: 0,
+            latency_tracking: true,
             file: None,
             inert: BTreeMap::new(),
         }

@@ -49,18 +49,12 @@ impl Config {
 
     fn line(&self, row: &Directive) -> Vec<u8> {
         let value = row.get(self);
-        let plain = |byte: u8| {
-            byte.is_ascii_alphanumeric()
-                || b"-_.:*".contains(&byte)
-                || (byte == b' ' && row.many_words)
-        };
-        let mut line = format!("{} ", row.name);
-        if !value.trim().is_empty() && value.bytes().all(plain) {
-            line.push_str(&value);
-        } else {
-            words::quote(value.as_bytes(), &mut line);
+        let mut line = vec![row.name];
+        match row.many_words && !value.trim().is_empty() {
+            true => line.extend(value.split_whitespace()),
+            false => line.push(&value),
         }
-        line.into()
+        words::join(&line)
     }
 }
 

@@ -20,7 +20,7 @@ macro_rules! show_by_display {
         }
     )*};
 }
-show_by_display!(u16, u32, u64, usize, i32, i64, String);
+show_by_display!(u16, u32, u64, usize, i64, String);
 
 impl Show for bool {
     fn show(&self) -> String {
@@ -146,6 +146,13 @@ choice!(
     /// Which connections may do something dangerous.
     Permit { No = "no", Yes = "yes", Local = "local" }
 );
+
+impl Permit {
+    pub fn allows(self, is_local: bool) -> bool {
+        self == Self::Yes || self == Self::Local && is_local
+    }
+}
+
 choice!(TlsClientAuth { No = "no", Yes = "yes", Optional = "optional" });
 choice!(
     /// The pub/sub channels that a new user starts with.

@@ -84,6 +84,14 @@ impl<'a> Args<'a> {
         self.is_empty().then_some(()).ok_or(Error::SYNTAX)
     }
 
+    /// For a subcommand whose arity gives only a minimum.
+    pub fn at_most(&self, count: usize) -> Result {
+        match self.len() <= count {
+            true => Ok(()),
+            false => Err(Error::subcommand_syntax(self.all())),
+        }
+    }
+
     #[inline]
     pub fn peek(&self) -> Option<&'a [u8]> {
         self.all.get(self.at).copied()

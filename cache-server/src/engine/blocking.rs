@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::client::{Blocked, Client, Replies};
 use super::context::{Context, Origin};
+use super::gate;
 use crate::clients::Marks;
 use crate::error::{Error, Result};
 use crate::keyspace::{Entry, StripeSet, Waiter};
@@ -174,7 +175,10 @@ impl Context<'_> {
         let own_client = std::mem::replace(self.client, Client::new(waiter.peer.clone()));
         let own_reply = std::mem::replace(self.reply, Reply::new(waiter.peer.protocol()));
         self.db.caller.client_id = waiter.peer.id;
-        self.call(command, &argv, Origin::Wakeup);
+        match gate::admit_waiter(self, command, &argv) {
+            Ok(()) => _ = self.call(command, &argv, Origin::Wakeup),
+            Err(error) => self.fail(&error),
+        }
         self.db.end_unit();
         let reply = std::mem::replace(self.reply, own_reply);
         if std::mem::replace(self.client, own_client).blocked.is_none() {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::acl::Login;
 use super::spec::{Command, Flags};
 use crate::clients::{Activity, Peer};
 use crate::keyspace::{StripeSet, Waiter, Watch};
@@ -71,6 +72,7 @@ pub struct Blocked {
 
 pub struct Client {
     pub peer: Arc<Peer>,
+    pub login: Login,
     pub transaction: Option<Transaction>,
     pub watch: Option<Watch>,
     pub blocked: Option<Blocked>,
@@ -90,6 +92,7 @@ impl Client {
     pub fn new(peer: Arc<Peer>) -> Self {
         Self {
             peer,
+            login: Login::default(),
             transaction: None,
             watch: None,
             blocked: None,

@@ -79,8 +79,14 @@ impl<'a> Context<'a> {
         self.db.set_now(self.clock_ns / 1_000_000);
     }
 
+    /// When the latest command ended, in Unix nanoseconds.
     #[inline]
-    pub(super) fn refresh_config(&mut self) {
+    pub fn clock_nanos(&self) -> i64 {
+        self.clock_ns
+    }
+
+    #[inline]
+    pub fn refresh_config(&mut self) {
         if self.config.refresh(self.server) {
             self.db.configure(self.config);
         }

@@ -1,41 +1,232 @@
 //! Who may run a command, and who hears that it ran.
+//!
+//! [`admit`] and [`observe`] surround every command. For an unrestricted user and a quick command,
+//! each comes to a few loads.
 
 use std::time::Duration;
 
+use super::acl::{DEFAULT_USER, Denial, Login, Reason, Refusal};
 use super::client::Client;
-use super::context::Context;
+use super::context::{Context, Origin};
 use super::shared::Shared;
-use super::spec::Command;
-use crate::error::{Error, Result};
+use super::spec::{ADMIN, Command, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG};
+use crate::clients::Marks;
+use crate::diagnostics::latency::Sample;
+use crate::diagnostics::redacted;
+use crate::error::{Error, Result, lossy};
+use crate::stats::Counter;
+
+const PROTECTED: Error = Error::fixed(
+    "DENIED This server is running in protected mode because protected mode is enabled and no \
+     password is set for the default user. In this mode connections are only accepted from the \
+     loopback interface and Unix sockets. To accept others, set a password with requirepass or an \
+     ACL rule, or set protected-mode to no if the network is trusted.",
+);
 
 /// Decides on a new connection. An error is sent to it, and then it is closed.
-pub fn greet(_server: &Shared, _client: &mut Client) -> Result {
-    Ok(())
-}
-
-#[inline]
-pub fn is_authenticated(_cx: &Context) -> bool {
-    true
-}
-
-pub fn authenticate(_cx: &mut Context, _user: &[u8], _password: &[u8]) -> Result {
-    Err(Error::new("ERR this server has no users"))
-}
-
-/// Whether the client may run `argv` on keys that only the data will name.
-pub fn may_read_every_key(_cx: &Context, _argv: &[&[u8]]) -> bool {
-    true
+pub fn greet(server: &Shared, client: &mut Client) -> Result {
+    log_out(server, client);
+    let is_exposed = client.login.authenticated && !client.peer.endpoints.is_local;
+    match is_exposed && server.config().protected_mode {
+        true => Err(PROTECTED),
+        false => Ok(()),
+    }
 }
 
 /// Returns the client to the state of a new connection.
-pub fn reset(_cx: &mut Context) {}
+pub fn reset(cx: &mut Context) {
+    cx.client.peer.set_flag(Marks::MONITOR, false);
+    log_out(cx.server, cx.client);
+}
+
+fn log_out(server: &Shared, client: &mut Client) {
+    server.acl.read(|users| {
+        let user = &users[DEFAULT_USER];
+        client.peer.profile().user = lossy(DEFAULT_USER).into();
+        client.login = Login::new(user.clone(), user.is_open(), server.acl.version());
+    });
+}
+
+#[inline]
+pub fn is_authenticated(cx: &Context) -> bool {
+    cx.client.login.authenticated || cx.server.acl.is_open()
+}
+
+pub fn authenticate(cx: &mut Context, name: &[u8], password: &[u8]) -> Result {
+    let acl = &cx.server.acl;
+    // The profile is set under the users' lock, so that deleting a user misses none of its clients.
+    let login = acl.read(|users| {
+        let user = users.get(name).filter(|user| user.accepts(password))?;
+        cx.client.peer.profile().user = lossy(name).into();
+        Some(Login::new(user.clone(), true, acl.version()))
+    });
+    let Some(login) = login else {
+        log_refusal(cx, Refusal::new(Reason::Auth, context(cx), b"AUTH", name));
+        return Err(Error::fixed(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
+    };
+    cx.client.login = login;
+    Ok(())
+}
 
 /// Runs before a command is queued or run, and again for each command of a transaction.
 #[inline]
-pub fn admit(_cx: &mut Context, _command: &'static Command, _argv: &[&[u8]]) -> Result {
-    Ok(())
+pub fn admit(cx: &mut Context, command: &'static Command, argv: &[&[u8]]) -> Result {
+    match is_unchecked(cx) {
+        true => Ok(()),
+        false => check(cx, command, argv, context(cx)),
+    }
+}
+
+#[inline]
+pub fn admit_from_script(cx: &mut Context, command: &'static Command, argv: &[&[u8]]) -> Result {
+    if is_unchecked(cx) {
+        return Ok(());
+    }
+    check(cx, command, argv, "lua").map_err(|error| {
+        let reason = error.text().trim_start_matches("NOPERM ");
+        Error::new(format!("ERR ACL failure in script: {reason}"))
+    })
+}
+
+/// Runs before a blocked command is tried again, by a stand-in for its client.
+pub(super) fn admit_waiter(cx: &mut Context, command: &'static Command, argv: &[&[u8]]) -> Result {
+    let acl = &cx.server.acl;
+    if !acl.has_changed() {
+        return Ok(());
+    }
+    let (version, name) = (acl.version(), cx.client.peer.profile().user.clone());
+    let user = acl.user(name.as_bytes()).ok_or(NOT_AUTHENTICATED)?;
+    cx.client.login = Login::new(user, true, version);
+    admit(cx, command, argv)
+}
+
+#[inline]
+fn is_unchecked(cx: &Context) -> bool {
+    cx.client.login.unchecked_version == cx.server.acl.version()
+}
+
+const NOT_AUTHENTICATED: Error = Error::fixed("NOAUTH Authentication required.");
+
+fn check(cx: &mut Context, command: &Command, argv: &[&[u8]], context: &'static str) -> Result {
+    let (acl, login) = (&cx.server.acl, &mut cx.client.login);
+    let version = acl.version();
+    if login.version != version {
+        let current = login.user.as_ref().and_then(|user| acl.user(&user.name));
+        *login = Login::new(
+            current.ok_or(NOT_AUTHENTICATED)?,
+            login.authenticated,
+            version,
+        );
+    }
+    if !is_authenticated(cx) && !command.flags.contains(NO_AUTH) {
+        return Err(NOT_AUTHENTICATED);
+    }
+    let user = cx.client.login.user.as_ref().ok_or(NOT_AUTHENTICATED)?;
+    let Err(denial) = user.check(command, argv) else {
+        return Ok(());
+    };
+    let (reason, object) = denial.subject(command, argv);
+    log_refusal(cx, Refusal::new(reason, context, object, &user.name));
+    Err(Error::new(match denial {
+        Denial::Command => format!("NOPERM {}", user.explain(denial, command, argv)),
+        _ => format!("NOPERM No permissions to access a {}", reason.name()),
+    }))
+}
+
+/// Whether the client may run `argv` on keys that only the data will name.
+pub fn may_read_every_key(cx: &Context, argv: &[&[u8]]) -> bool {
+    let (Some(user), Some(command)) = (&cx.client.login.user, cx.server.commands.look_up(argv))
+    else {
+        return false;
+    };
+    (user.all_selectors()).any(|own| own.reads_every_key() && own.check(command, argv).is_ok())
+}
+
+fn context(cx: &Context) -> &'static str {
+    match cx.client.transaction.is_some() || cx.client.latest_command == Some("exec") {
+        true => "multi",
+        false => "toplevel",
+    }
+}
+
+#[cold]
+fn log_refusal(cx: &Context, refusal: Refusal) {
+    let peer = &cx.client.peer;
+    let client = {
+        let (ends, profile) = (&peer.endpoints, peer.profile());
+        let (db, command) = (cx.db.index(), cx.client.latest_command.unwrap_or("NULL"));
+        format!(
+            "id={} addr={} laddr={} name={} db={db} cmd={command} user={}",
+            peer.id, ends.remote, ends.local, profile.name, profile.user
+        )
+    };
+    (cx.server.acl.log.lock()).add(refusal, client, cx.db.now(), cx.config.acllog_max_len);
 }
 
 /// Runs after every command, nested ones included, while its locks are still held.
 #[inline]
-pub fn observe(_cx: &mut Context, _command: &'static Command, _argv: &[&[u8]], _took: Duration) {}
+pub fn observe(cx: &mut Context, command: &'static Command, argv: &[&[u8]], took: Duration) {
+    if took >= Duration::from_micros(1) || cx.config.slowlog_log_slower_than_us == 0 {
+        record_duration(cx, command, argv, took);
+    }
+    if cx.server.diagnostics.monitors.any()
+        && !command.flags.intersects(ADMIN | SKIP_MONITOR)
+        && cx.origin != Origin::Wakeup
+    {
+        announce(cx, command.name, argv);
+    }
+}
+
+/// Shows a command to the monitors.
+#[inline]
+pub fn announce(cx: &Context, name: &str, argv: &[&[u8]]) {
+    let monitors = &cx.server.diagnostics.monitors;
+    if monitors.any() {
+        let source = match cx.origin {
+            Origin::Script => "lua",
+            _ => &cx.client.peer.endpoints.remote,
+        };
+        monitors.show(
+            cx.clock_ns / 1000,
+            cx.db.index(),
+            source,
+            redacted(name, argv),
+        );
+    }
+}
+
+fn record_duration(cx: &Context, command: &Command, argv: &[&[u8]], took: Duration) {
+    // A command that has just blocked is recorded when it is answered.
+    if cx.client.blocked.is_some() {
+        return;
+    }
+    let (config, diagnostics) = (&cx.config, &cx.server.diagnostics);
+    let (micros, unix_secs) = (took.as_micros() as i64, cx.db.now() / 1000);
+    if let Some(bucket) = micros.checked_ilog2().filter(|_| config.latency_tracking) {
+        cx.counters
+            .add(Counter::of_duration(command.id, bucket as usize), 1);
+    }
+    if (0..=micros).contains(&config.slowlog_log_slower_than_us)
+        && !command.flags.contains(SKIP_SLOWLOG)
+    {
+        let mut log = diagnostics.slowlog.lock();
+        log.add(
+            redacted(command.name, argv),
+            &cx.client.peer,
+            unix_secs,
+            took,
+        );
+        log.entries.truncate(config.slowlog_max_len);
+    }
+    let millis = micros / 1000;
+    if (1..=millis as u64).contains(&config.latency_monitor_threshold_ms) {
+        let event = match command.flags.contains(FAST) {
+            true => "fast-command",
+            false => "command",
+        };
+        let mut spikes = diagnostics.spikes.lock();
+        (spikes.entry(event).or_default()).add(Sample { unix_secs, millis });
+    }
+}

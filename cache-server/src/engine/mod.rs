@@ -1,5 +1,6 @@
 //! Runs commands: what a handler is given, the table of commands, and the steps around each one.
 
+pub mod acl;
 mod args;
 mod batch;
 mod blocking;

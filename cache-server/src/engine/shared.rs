@@ -9,13 +9,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::acl::{Acl, Users};
 use super::pause::Pause;
 use super::registry::Commands;
 use crate::clients::Clients;
 use crate::config::Config;
+use crate::diagnostics::Diagnostics;
 use crate::error::Error;
 use crate::keyspace::Keyspace;
 use crate::memory::{Arena, Meter};
+use crate::script::Scripts;
 use crate::stats::{CommandStat, Stats};
 
 /// Long enough for a new thread to start and take over an event loop.
@@ -26,6 +29,11 @@ pub struct Shared {
     pub keyspace: Keyspace,
     pub clients: Arc<Clients>,
     pub stats: Stats,
+    pub acl: Acl,
+    pub scripts: Scripts,
+    pub diagnostics: Diagnostics,
+    /// What new TLS connections are made with.
+    pub tls: Mutex<Option<Arc<rustls::ServerConfig>>>,
     pub pause: Pause,
     pub arena: Arena,
     pub meter: Meter,
@@ -50,7 +58,7 @@ fn random_id() -> String {
 }
 
 impl Shared {
-    pub fn new(config: Config, commands: &'static Commands, arena: Arena) -> Self {
+    pub fn new(config: Config, commands: &'static Commands, users: Users, arena: Arena) -> Self {
         let threads = match config.io_threads {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
@@ -62,6 +70,10 @@ impl Shared {
             clients,
             // The housekeeper counts too.
             stats: Stats::new(threads + 1, commands.all().count()),
+            acl: Acl::new(users),
+            scripts: Scripts::default(),
+            diagnostics: Diagnostics::default(),
+            tls: Mutex::default(),
             pause: Pause::default(),
             arena,
             meter: Meter::default(),

@@ -1,0 +1,244 @@
+//! FCALL and FUNCTION.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::run::{self, Language, Request};
+use super::{flush_mode, runners};
+use crate::command::prelude::*;
+use crate::engine::unix_nanos;
+use crate::script::{Libraries, Library, OnConflict};
+use crate::{glob, rdb};
+
+/// The RDB opcode that comes before a library's code.
+const LIBRARY_OPCODE: u8 = 245;
+
+fn fcall<const READ_ONLY: bool>(cx: &mut Context, args: Args) -> Result {
+    let (argv, scripts) = (args.all(), &cx.server.scripts);
+    let mut libraries = scripts.libraries.lock();
+    let found = libraries.take_up(argv[1]);
+    let (function, interpreter) = found.ok_or(Error::fixed("ERR Function not found"))?;
+    let request = Request {
+        language: Language::Function,
+        name: function.name.as_bytes(),
+        code: function.callback,
+        flags: Some(function.flags),
+        read_only: READ_ONLY,
+        argv,
+        key_count: run::key_count(argv, Error::fixed("ERR Bad number of keys provided"))?,
+    };
+    let result = run::run(cx, interpreter, &request);
+    libraries.report(&scripts.gauges);
+    result
+}
+
+/// Changes the libraries, and logs the command if that succeeds.
+fn change<T>(
+    cx: &mut Context,
+    work: impl FnOnce(&mut Libraries) -> Result<T, String>,
+) -> Result<T> {
+    let scripts = &cx.server.scripts;
+    let mut libraries = scripts.libraries.lock();
+    let result = work(&mut libraries).map_err(Error::new)?;
+    libraries.report(&scripts.gauges);
+    cx.db.mark_dirty();
+    Ok(result)
+}
+
+fn load(cx: &mut Context, mut args: Args) -> Result {
+    let mut rule = OnConflict::Refuse;
+    for option in args.take(args.len() - 1)? {
+        if !option.eq_ignore_ascii_case(b"replace") {
+            return Err(Error::new(format!(
+                "ERR Unknown option given: {}",
+                lossy(option)
+            )));
+        }
+        rule = OnConflict::Replace;
+    }
+    let names = change(cx, |libraries| libraries.load(args.rest(), rule))?;
+    cx.reply.text(&names[0]);
+    Ok(())
+}
+
+fn delete(cx: &mut Context, mut args: Args) -> Result {
+    let name = lossy(args.bytes()?);
+    change(cx, |libraries| match libraries.delete(&name) {
+        true => Ok(()),
+        false => Err("ERR Library not found".to_owned()),
+    })?;
+    cx.reply.ok();
+    Ok(())
+}
+
+fn flush(cx: &mut Context, args: Args) -> Result {
+    args.at_most(1)?;
+    flush_mode(args, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
+    cx.reply.ok();
+    change(cx, |libraries| {
+        *libraries = Libraries::default();
+        Ok(())
+    })
+}
+
+fn list(cx: &mut Context, mut args: Args) -> Result {
+    let (mut with_code, mut pattern) = (false, None);
+    while let Some(option) = args.optional() {
+        match &*Keyword::of(option) {
+            "withcode" if !with_code => with_code = true,
+            "libraryname" if pattern.is_none() => {
+                let missing = Error::fixed("ERR library name argument was not given");
+                pattern = Some(args.optional().ok_or(missing)?);
+            }
+            _ => {
+                return Err(Error::new(format!(
+                    "ERR Unknown argument {}",
+                    lossy(option)
+                )));
+            }
+        }
+    }
+    let libraries = cx.server.scripts.libraries.lock();
+    let pattern = pattern.unwrap_or(b"*");
+    let is_wanted = |own: &&Library| glob::matches_ignoring_case(pattern, own.name.as_bytes());
+    cx.reply.array(libraries.all().filter(is_wanted).count());
+    for library in libraries.all().filter(is_wanted) {
+        describe(cx.reply, library, with_code);
+    }
+    Ok(())
+}
+
+fn describe(reply: &mut Reply, library: &Library, with_code: bool) {
+    reply.map(3 + usize::from(with_code));
+    for text in ["library_name", &library.name, "engine", "LUA", "functions"] {
+        reply.text(text);
+    }
+    reply.array(library.functions.len());
+    for function in &library.functions {
+        reply.map(3);
+        for text in ["name", &function.name, "description"] {
+            reply.text(text);
+        }
+        reply.bulk_or_null(function.description.as_deref());
+        reply.text("flags");
+        let flags = function.flags.names();
+        reply.set(flags.len());
+        flags.iter().for_each(|flag| reply.simple(flag));
+    }
+    if with_code {
+        reply.text("library_code");
+        reply.bulk(&library.code);
+    }
+}
+
+fn stats(cx: &mut Context, _: Args) -> Result {
+    run::await_script(cx);
+    let (scripts, reply) = (&cx.server.scripts, &mut *cx.reply);
+    reply.map(2);
+    reply.text("running_script");
+    match &*scripts.busy.lock() {
+        None => reply.null(),
+        Some(script) => {
+            reply.map(3);
+            reply.text("name");
+            reply.text(
+                script
+                    .function
+                    .as_ref()
+                    .ok_or(Language::Eval.busy_error())?,
+            );
+            reply.text("command");
+            reply.bulks(&script.argv);
+            reply.text("duration_ms");
+            reply.integer(unix_nanos() / 1_000_000 - script.started_ms);
+        }
+    }
+    reply.text("engines");
+    reply.map(1);
+    reply.text("LUA");
+    reply.map(2);
+    reply.text("libraries_count");
+    reply.count(scripts.gauges.libraries.load(Relaxed));
+    reply.text("functions_count");
+    reply.count(scripts.gauges.functions.load(Relaxed));
+    Ok(())
+}
+
+fn dump(cx: &mut Context, _: Args) -> Result {
+    let libraries = cx.server.scripts.libraries.lock();
+    let payload = rdb::seal(rdb::VERSION, cx.config.rdbcompression, |out| {
+        libraries.all().try_for_each(|library| {
+            out.bytes(&[LIBRARY_OPCODE])?;
+            out.string(&library.code)
+        })
+    });
+    cx.reply.bulk(&payload);
+    Ok(())
+}
+
+fn read_payload(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let unsealed = rdb::unseal(payload);
+    let (body, _) = unsealed.ok_or(Error::fixed(
+        "ERR DUMP payload version or checksum are wrong",
+    ))?;
+    let (mut input, mut sources) = (rdb::Reader::new(body), Vec::new());
+    while let Ok(opcode) = input.byte() {
+        if opcode != LIBRARY_OPCODE {
+            return Err(Error::fixed("ERR given type is not a function"));
+        }
+        let source = input.string();
+        sources.push(source.map_err(|_| Error::fixed("ERR Failed loading library payload"))?);
+    }
+    Ok(sources)
+}
+
+fn restore(cx: &mut Context, mut args: Args) -> Result {
+    args.at_most(2)?;
+    let payload = args.bytes()?;
+    let (flushes, rule) = match args.keyword().as_deref() {
+        None | Some("append") => (false, OnConflict::Refuse),
+        Some("replace") => (false, OnConflict::Replace),
+        Some("flush") => (true, OnConflict::Refuse),
+        Some(_) => {
+            return Err(Error::fixed(
+                "ERR Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
+            ));
+        }
+    };
+    let sources = read_payload(payload)?;
+    let sources: Vec<_> = sources.iter().map(Vec::as_slice).collect();
+    change(cx, |libraries| {
+        if !flushes {
+            return libraries.load(&sources, rule).map(drop);
+        }
+        let mut fresh = Libraries::default();
+        fresh.load(&sources, rule)?;
+        *libraries = fresh;
+        Ok(())
+    })?;
+    cx.reply.ok();
+    Ok(())
+}
+
+pub fn commands() -> Vec<Command> {
+    let (flags, while_busy) = (NOSCRIPT | EXCLUSIVE, NOSCRIPT | ALLOW_BUSY | SELF_LOCKING);
+    let mut rows = vec![Command::container(
+        "function",
+        [
+            Command::new("function|load", -3, flags | WRITE | DENYOOM, load),
+            Command::new("function|restore", -3, flags | WRITE | DENYOOM, restore),
+            Command::new("function|delete", 3, flags | WRITE, delete),
+            Command::new("function|flush", -2, flags | WRITE, flush),
+            Command::new("function|list", -2, flags, list),
+            Command::new("function|dump", 2, flags, dump),
+            Command::new("function|stats", 2, while_busy, stats),
+            Command::new("function|kill", 2, while_busy, |cx, _| {
+                run::kill(cx, Language::Function)
+            }),
+        ],
+    )];
+    rows.extend(runners(
+        ["fcall", "fcall_ro"],
+        [fcall::<false>, fcall::<true>],
+    ));
+    rows
+}

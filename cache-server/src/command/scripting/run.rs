@@ -1,0 +1,299 @@
+//! Runs a script on behalf of a client: which commands it may call, and when it must stop.
+
+use crate::command::prelude::*;
+use crate::engine::{gate, unix_nanos};
+use crate::resp::Mark;
+use crate::script::{BusyScript, Failure, Handle, Host, Interpreter, Invocation, ScriptFlags};
+use crate::stats::CommandStat;
+
+const NO_REPLICAS: Error = Error::fixed("NOREPLICAS Not enough good replicas to write.");
+const KILLED: Error = Error::fixed("ERR Script killed by user with SCRIPT KILL...");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Eval,
+    Function,
+}
+
+impl Language {
+    pub fn busy_error(self) -> Error {
+        let kill = match self {
+            Self::Eval => "SCRIPT KILL",
+            Self::Function => "FUNCTION KILL",
+        };
+        Error::new(format!(
+            "BUSY Redis is busy running a script. You can only call {kill} or SHUTDOWN NOSAVE."
+        ))
+    }
+}
+
+/// A client's request to run code.
+pub struct Request<'a> {
+    pub language: Language,
+    /// The function's name, or the script's digest.
+    pub name: &'a [u8],
+    pub code: Handle,
+    /// `None` for a script without a shebang, whose commands are judged one by one.
+    pub flags: Option<ScriptFlags>,
+    /// It came by one of the `_RO` commands.
+    pub read_only: bool,
+    pub argv: &'a [&'a [u8]],
+    pub key_count: usize,
+}
+
+/// Checks the number of keys in `argv`, which follows the script.
+pub fn key_count(argv: &[&[u8]], not_a_number: Error) -> Result<usize> {
+    let count = integer(argv[2]).map_err(|_| not_a_number)?;
+    match usize::try_from(count) {
+        Ok(count) if count <= argv.len() - 3 => Ok(count),
+        Ok(_) => Err(Error::fixed(
+            "ERR Number of keys can't be greater than number of args",
+        )),
+        Err(_) => Err(Error::fixed("ERR Number of keys can't be negative")),
+    }
+}
+
+/// A script that declares its flags is refused before it starts, or not at all.
+fn check_flags(cx: &Context, request: &Request) -> Result {
+    match request.flags {
+        None => Ok(()),
+        Some(flags) if flags.contains(ScriptFlags::NO_WRITES) => Ok(()),
+        Some(_) if request.read_only => Err(Error::fixed(
+            "ERR Can not execute a script with write flag using *_ro command.",
+        )),
+        Some(flags) if cx.is_out_of_memory() && !flags.contains(ScriptFlags::ALLOW_OOM) => {
+            Err(Error::OOM)
+        }
+        Some(_) if cx.config.min_replicas_to_write > 0 => Err(NO_REPLICAS),
+        Some(_) => Ok(()),
+    }
+}
+
+pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -> Result {
+    check_flags(cx, request)?;
+    // Monitors see the script before its commands.
+    gate::announce(cx, "", request.argv);
+    let (keys, arguments) = request.argv[3..].split_at(request.key_count);
+    let invocation = Invocation {
+        code: request.code,
+        keys,
+        arguments,
+        as_globals: request.language == Language::Eval,
+    };
+    let (db, mark) = (cx.db.index(), cx.reply.mark());
+    let mut host = Run {
+        protocol: cx.reply.protocol,
+        cx,
+        request,
+        mark,
+        has_written: false,
+        is_busy: false,
+        is_stopped: false,
+        last_error: Vec::new(),
+    };
+    let outcome = interpreter.run(&invocation, &mut host);
+    let outcome = host.finish(outcome);
+    cx.db.select(db);
+    outcome
+}
+
+struct Run<'r, 'c> {
+    cx: &'r mut Context<'c>,
+    request: &'r Request<'r>,
+    /// The client's own protocol.
+    protocol: Protocol,
+    /// Where the script's reply starts. Until then, the replies of its commands are put there.
+    mark: Mark,
+    has_written: bool,
+    is_busy: bool,
+    is_stopped: bool,
+    /// The latest error that a command gave, which the statistics have already counted.
+    last_error: Vec<u8>,
+}
+
+impl Run<'_, '_> {
+    fn finish(mut self, outcome: Result<(), Failure>) -> Result {
+        self.cx.reply.protocol = self.protocol;
+        if self.is_busy {
+            let busy = self.cx.server.scripts.busy.lock().take();
+            self.is_stopped |= busy.is_some_and(|script| script.killed);
+        }
+        let failure = match outcome {
+            _ if self.is_stopped => return Err(KILLED),
+            Ok(()) if !self.cx.reply.since(self.mark).starts_with(b"-") => return Ok(()),
+            Ok(()) => return Err(Error::new(lossy(self.error_text()).into_owned())),
+            Err(failure) => failure,
+        };
+        let error = Error::new(match &failure.place {
+            Some(place) => {
+                let (text, name) = (&failure.text, lossy(self.request.name));
+                format!("{text} script: {name}, on {place}.")
+            }
+            None => failure.text.clone(),
+        });
+        if self.last_error.is_empty() || failure.text.as_bytes() != self.last_error {
+            return Err(error);
+        }
+        self.reply().error(&error);
+        let server = self.cx.server;
+        if let Some(own) = server.commands.look_up(self.request.argv) {
+            server.stats.local().add((own.id, CommandStat::Failed), 1);
+        }
+        Ok(())
+    }
+
+    /// The text of the error reply that is at the mark.
+    fn error_text(&self) -> &[u8] {
+        let line = self.cx.reply.since(self.mark);
+        &line[1..line.len() - 2]
+    }
+
+    /// The reply that is at the mark.
+    fn command_reply(&mut self) -> &[u8] {
+        if self.cx.reply.since(self.mark).starts_with(b"-") {
+            self.last_error = self.error_text().to_vec();
+        }
+        self.cx.reply.since(self.mark)
+    }
+
+    fn admit(&mut self, command: &'static Command, argv: &[&[u8]]) -> Result {
+        if !command.accepts(argv.len()) {
+            return Err(Error::fixed(
+                "ERR Wrong number of args calling command from script",
+            ));
+        }
+        if command.flags.contains(NOSCRIPT) {
+            return Err(Error::fixed("ERR This command is not allowed from script"));
+        }
+        gate::admit_from_script(self.cx, command, argv)?;
+        let (declared, writes) = (self.request.flags, command.flags.contains(WRITE));
+        let no_writes = declared.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
+        if (no_writes || self.request.read_only) && command.flags.intersects(WRITE | MAY_REPLICATE)
+        {
+            return Err(Error::fixed(
+                "ERR Write commands are not allowed from read-only scripts.",
+            ));
+        }
+        // Once a script has written, refusing it would leave its work half done.
+        if declared.is_none() && !self.has_written {
+            if writes && self.cx.config.min_replicas_to_write > 0 {
+                return Err(NO_REPLICAS);
+            }
+            if command.flags.contains(DENYOOM) && self.cx.is_out_of_memory() {
+                return Err(Error::OOM);
+            }
+        }
+        match self.check_in(self.cx.clock_nanos(), writes) {
+            true => Ok(()),
+            false => Err(KILLED),
+        }
+    }
+
+    /// Returns whether the script may go on, and write if it `will_write`. One lock decides between
+    /// a kill and the first write.
+    fn check_in(&mut self, now_ns: i64, will_write: bool) -> bool {
+        let ran_ms = (now_ns / 1_000_000 - self.cx.db.now()).max(0) as u64;
+        let threshold_ms = self.cx.config.busy_reply_threshold_ms;
+        if !self.is_busy && threshold_ms > 0 && ran_ms >= threshold_ms {
+            self.declare_busy(ran_ms);
+        }
+        if self.is_busy
+            && let Some(script) = &mut *self.cx.server.scripts.busy.lock()
+        {
+            self.is_stopped |= script.killed;
+            script.has_written |= will_write;
+        }
+        self.has_written |= will_write;
+        !self.is_stopped
+    }
+
+    #[cold]
+    fn declare_busy(&mut self, ran_ms: u64) {
+        let (request, server) = (self.request, self.cx.server);
+        let name = lossy(request.name);
+        tracing::warn!("script {name} has run for {ran_ms} ms, and other clients now get BUSY");
+        *server.scripts.busy.lock() = Some(BusyScript {
+            function: (request.language == Language::Function).then(|| name.into()),
+            argv: request.argv.iter().map(|word| word.to_vec()).collect(),
+            started_ms: self.cx.db.now(),
+            has_written: self.has_written,
+            killed: false,
+        });
+        self.is_busy = true;
+        server.declare_busy(request.language.busy_error());
+    }
+}
+
+impl Host for Run<'_, '_> {
+    fn call(&mut self, argv: &[&[u8]], resp3: bool) -> &[u8] {
+        let commands = self.cx.server.commands;
+        let Some(command) = commands.look_up(argv) else {
+            return self.refuse("ERR Unknown command called from script");
+        };
+        self.reply().protocol = if resp3 {
+            Protocol::Resp3
+        } else {
+            Protocol::Resp2
+        };
+        match self.admit(command, argv) {
+            Ok(()) => _ = self.cx.call(command, argv, Origin::Script),
+            Err(error) => {
+                self.cx.count_rejected(command);
+                self.cx.fail(&error);
+            }
+        }
+        self.command_reply()
+    }
+
+    fn refuse(&mut self, error: &'static str) -> &[u8] {
+        self.cx.reply.truncate(self.mark);
+        self.cx.fail(&Error::fixed(error));
+        self.command_reply()
+    }
+
+    fn is_allowed(&mut self, argv: &[&[u8]]) -> Option<bool> {
+        let command = self.cx.server.commands.look_up(argv)?;
+        let user = self.cx.client.login.user.as_ref();
+        Some(user.is_none_or(|user| user.check(command, argv).is_ok()))
+    }
+
+    fn reply(&mut self) -> &mut Reply {
+        self.cx.reply.truncate(self.mark);
+        self.cx.reply.protocol = self.protocol;
+        self.cx.reply
+    }
+
+    fn may_continue(&mut self) -> bool {
+        self.is_stopped |= self.cx.server.stopping.is_cancelled();
+        self.check_in(unix_nanos(), false)
+    }
+}
+
+/// Waits, as a Redis client would, until any script has either ended or been declared busy.
+pub fn await_script(cx: &mut Context) {
+    let _ = cx.lock(cx.server.keyspace.all_stripes());
+}
+
+pub fn kill(cx: &mut Context, language: Language) -> Result {
+    await_script(cx);
+    let mut busy = cx.server.scripts.busy.lock();
+    let script = busy.as_mut();
+    let script = script.ok_or(Error::fixed("NOTBUSY No scripts in execution right now."))?;
+    if script.has_written {
+        return Err(Error::fixed(
+            "UNKILLABLE Sorry the script already executed write commands against the dataset. \
+             You can either wait the script termination or kill the server in a hard way using \
+             the SHUTDOWN NOSAVE command.",
+        ));
+    }
+    let running = script
+        .function
+        .as_ref()
+        .map_or(Language::Eval, |_| Language::Function);
+    if running != language {
+        return Err(running.busy_error());
+    }
+    script.killed = true;
+    cx.reply.ok();
+    Ok(())
+}
