@@ -86,6 +86,14 @@ impl Logs {
             .reload(targets(self.chosen_level.unwrap_or(level)));
     }
 
+    /// Leaves out the reader's routine lines, unless the command line chose a level.
+    pub fn hush_pipeline(&self) {
+        if self.chosen_level.is_none() {
+            let own = targets(LevelFilter::WARN).with_target("unstale::", LevelFilter::INFO);
+            let _ = self.filter.reload(own);
+        }
+    }
+
     /// From now on lines go to `file`.
     pub fn divert(&self, file: File) {
         self.file.get_or_init(|| file);

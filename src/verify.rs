@@ -1,8 +1,9 @@
-//! Holds mappings and settings against the sources and caches as they are now.
+//! Holds mappings and settings against the sources, caches and disk as they are now.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use futures_util::future::join_all;
 use unstale_ingest::{SourceOptions, inspect};
 use unstale_schemas::mapping::{Inventory, Mappings};
@@ -95,4 +96,26 @@ pub async fn cache(cache: &CacheOptions, mappings: &Mappings) -> Result<Vec<Stri
     });
     let dbs: BTreeSet<u32> = rules.filter_map(|rule| rule.db).collect();
     probe(cache, &Vec::from_iter(dbs)).await
+}
+
+/// Why the cache does not answer, if it does not. Any other failure is an error.
+pub async fn outage(options: &CacheOptions, mappings: &Mappings) -> Result<Option<String>> {
+    match cache(options, mappings).await {
+        Ok(_) => Ok(None),
+        Err(error) if error.is_outage() => Ok(Some(error.to_string())),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Tries a file without a name, in the directory or where it would be made.
+pub fn writable(dir: &Path) -> Result<()> {
+    let existing = dir.ancestors().find(|path| path.exists());
+    match tempfile::tempfile_in(existing.unwrap_or(Path::new("."))) {
+        Ok(_) => Ok(()),
+        Err(error) => bail!(
+            "cannot write to {}: {}; set state_dir to a writable directory",
+            dir.display(),
+            error.kind()
+        ),
+    }
 }

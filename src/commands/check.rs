@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::future::join_all;
@@ -14,7 +13,7 @@ use unstale_transport::Log;
 use super::output::{counted, is_closed_pipe, say};
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
-use crate::verify;
+use crate::verify::{self, writable};
 
 const FEW_TABLES: usize = 10;
 
@@ -96,15 +95,6 @@ async fn check_log(settings: &Settings, report: &mut Report) -> Result<Option<Lo
         }
     }
     Ok(attached.unwrap_or_default())
-}
-
-/// Tries a file without a name, in the directory or where it would be made.
-fn writable(dir: &Path) -> Result<()> {
-    let existing = dir.ancestors().find(|path| path.exists());
-    match tempfile::tempfile_in(existing.unwrap_or(Path::new("."))) {
-        Ok(_) => Ok(()),
-        Err(error) => bail!("cannot write to {}: {}", dir.display(), error.kind()),
-    }
 }
 
 async fn check_caches(settings: &Settings, mappings: &Mappings, report: &mut Report) -> Result<()> {

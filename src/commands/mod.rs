@@ -10,7 +10,6 @@ mod sweep;
 mod tail;
 
 use anyhow::{Result, bail};
-use tracing::level_filters::LevelFilter;
 
 use crate::arguments::{Arguments, Command, Listen};
 use crate::logs::Logs;
@@ -43,7 +42,7 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         Command::Cache { words } => cache::run(&words, logs).await,
         Command::Check { all } => check::run(&load(Needs::BOTH)?, all).await,
         Command::Tail { source, start } => {
-            logs.prefer_level(LevelFilter::WARN);
+            logs.hush_pipeline();
             tail::run(&load(Needs::SOURCES)?, source, start).await
         }
         Command::Sweep(sweep) => sweep::run(&load(Needs::NEITHER)?, sweep).await,

@@ -26,6 +26,15 @@ const CONTROL: Lane = Lane {
 const CANCELLATION_MS: u64 = 30 * 24 * 3600 * 1000;
 
 pub async fn run(settings: &Settings, arguments: SweepArguments) -> Result<()> {
+    let SweepStart {
+        tables,
+        all,
+        source,
+        wait,
+    } = &arguments.start;
+    if arguments.command.is_some() && (!tables.is_empty() || *all || source.is_some() || *wait) {
+        bail!("`start`, `list` or `cancel` must come straight after `sweep`");
+    }
     let log = attach(settings).await?;
     match arguments
         .command

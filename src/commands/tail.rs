@@ -77,7 +77,7 @@ pub async fn run(settings: &Settings, only: Option<String>, start: Start) -> Res
 
 async fn announce(source: String, mut readiness: watch::Receiver<Result<(), String>>) {
     if readiness.wait_for(Result::is_ok).await.is_ok() {
-        tracing::warn!(source, "watching for changes; no key is deleted");
+        tracing::info!(source, "watching for changes; no key is deleted");
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -131,6 +132,9 @@ impl Reloader {
     async fn read(&self, is_worker: bool) -> Result<(Mappings, Verdict)> {
         let (settings, log) = (&self.settings, self.log.as_ref());
         let mappings = tokio::task::block_in_place(|| mapping_files::load(settings))?;
+        // A rule may name a database that its cache does not have.
+        let caches = settings.caches.iter();
+        try_join_all(caches.map(|cache| verify::outage(&cache.options, &mappings))).await?;
         let verdict = match is_worker {
             true => verify::against_catalog(&settings.source_names, &mappings, log)?,
             false => verify::against_sources(&settings.sources, &mappings, log).await?,

@@ -17,14 +17,14 @@ use unstale_cache_server::Server;
 use unstale_ingest::{Metrics, Reader};
 use unstale_schemas::mapping::Mappings;
 use unstale_transport::{DirectoryLock, Log};
-use unstale_worker::{CacheOptions, Worker};
+use unstale_worker::Worker;
 
 use super::http;
 use super::reload::Reloader;
 use super::stages::Stages;
 use super::status::{Gate, Status};
 use crate::settings::Settings;
-use crate::verify::{self, Verdict};
+use crate::verify::{self, Verdict, outage};
 
 const STANDBY_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -40,6 +40,8 @@ impl Startup<'_> {
     /// Starts answering HTTP and, without Kafka, waits for the lock on the state directory.
     pub async fn take_turn(&mut self, reloader: &mut Reloader) -> Result<Option<DirectoryLock>> {
         if self.settings.kafka.is_some() {
+            // Otherwise this would first show under a heavy load, when a queue outgrows memory.
+            verify::writable(&self.settings.state_dir)?;
             return self.listen(false).await.map(|()| None);
         }
         let lock = DirectoryLock::try_acquire(&self.settings.state_dir)?;
@@ -224,15 +226,6 @@ impl Startup<'_> {
         stage
             .tasks
             .spawn(async move { Ok(worker.run(stop).await?) });
-    }
-}
-
-/// Why the cache does not answer, if it does not.
-async fn outage(cache: &CacheOptions, mappings: &Mappings) -> Result<Option<String>> {
-    match verify::cache(cache, mappings).await {
-        Ok(_) => Ok(None),
-        Err(error) if error.is_outage() => Ok(Some(error.to_string())),
-        Err(error) => Err(error.into()),
     }
 }
 

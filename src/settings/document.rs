@@ -103,7 +103,19 @@ impl Document {
         } else {
             message.replace(" field `", " setting `")
         };
-        self.error(error.span().unwrap_or(0..0), message)
+        let span = error.span().unwrap_or(0..0);
+        let line = self
+            .file
+            .text()
+            .lines()
+            .nth(self.file.line_of(span.start) - 1);
+        match line.is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’'])) {
+            true => self.error(
+                span,
+                message + "; retype the line's no-break spaces or curly quotes",
+            ),
+            false => self.error(span, message),
+        }
     }
 
     /// As in `unstale.toml:7`.

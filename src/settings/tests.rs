@@ -115,6 +115,11 @@ fn a_mistake_is_shown_with_its_line_and_mend_and_no_password() {
     let source = "[source]";
     let cases = [
         (
+            "url = \"m",
+            "url =\u{a0}\"m",
+            ":3: missing opening quote, expected `\"`; retype",
+        ),
+        (
             source,
             "[source]\npasword = 'hunter2'",
             ":3: unknown `pasword`; did you mean `password`?",

@@ -161,6 +161,8 @@ impl ClientContext for Health {
         match (facility, level) {
             // One list of settings serves producers and consumers, and failures come as errors too.
             ("CONFWARN" | "FAIL", _) => {}
+            // Every broker refuses the first producer after its start.
+            ("GETPID", _) if line.contains("load in progress") => {}
             (_, RDKafkaLogLevel::Debug) => info!(facility, "librdkafka: {line}"),
             _ => warn!(facility, "librdkafka: {line}"),
         }
