@@ -16,6 +16,7 @@ mod process;
 mod reaper;
 mod redis;
 pub mod samples;
+mod secured_kafka;
 mod sql;
 mod tls;
 mod topology;

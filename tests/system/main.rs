@@ -2,3 +2,5 @@
 
 /// The binary under test.
 pub const UNSTALE: &str = env!("CARGO_BIN_EXE_unstale");
+
+mod commands;

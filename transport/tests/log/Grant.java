@@ -1,8 +1,12 @@
-// Gives the user "app" its rights on a test broker. rdkafka has no call for this.
+// Gives the user "app" its SCRAM password and its rights on a test broker.
+// rdkafka has no call for either.
 
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.ScramCredentialInfo;
+import org.apache.kafka.clients.admin.ScramMechanism;
+import org.apache.kafka.clients.admin.UserScramCredentialUpsertion;
 import org.apache.kafka.common.acl.AccessControlEntry;
 import org.apache.kafka.common.acl.AclBinding;
 import org.apache.kafka.common.acl.AclOperation;
@@ -26,6 +30,9 @@ class Grant {
             allow(AclOperation.WRITE, ResourceType.TOPIC, prefix),
             allow(AclOperation.READ, ResourceType.GROUP, prefix));
     try (Admin admin = Admin.create(Map.of("bootstrap.servers", arguments[0]))) {
+      var scram = new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096);
+      var password = new UserScramCredentialUpsertion("app", scram, "sesame");
+      admin.alterUserScramCredentials(List.of(password)).all().get();
       admin.createAcls(rights).all().get();
     }
   }

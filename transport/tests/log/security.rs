@@ -9,29 +9,7 @@ use unstale_transport::{KafkaOptions, Log, Topic};
 use crate::kafka::make_topics;
 use crate::{append_numbers, expect_numbers, soon, subscribe_at};
 
-fn secured_broker(port: u16, certificates: &Certificates) -> Kafka {
-    let dir = scratch("keystore");
-    let keystore = dir.path().join("keystore.pem");
-    let parts = [&certificates.key, &certificates.certificate];
-    fs::write(
-        &keystore,
-        parts.map(|part| fs::read(part).unwrap()).concat(),
-    )
-    .unwrap();
-    let properties = [
-        "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
-        "ssl.keystore.type=PEM",
-        &format!("ssl.keystore.location={}", keystore.display()),
-        "sasl.enabled.mechanisms=PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config=\
-         org.apache.kafka.common.security.plain.PlainLoginModule required user_app=\"sesame\";",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users=User:ANONYMOUS",
-    ];
-    Kafka::start_with(&[("SASL_SSL", port)], &properties)
-}
-
-/// Read and Write on the topics, and Read on the groups, with the names' prefix.
+/// A SCRAM password, and Read and Write on the topics and Read on the groups that have `prefix`.
 fn grant(kafka: &Kafka, prefix: &str) {
     let dir = scratch("grant");
     let source = dir.path().join("Grant.java");
@@ -51,11 +29,15 @@ fn grant(kafka: &Kafka, prefix: &str) {
 #[tokio::test]
 async fn tls_sasl_and_few_rights_suffice_and_mistakes_are_named() {
     let (port, certificates) = (free_port(), Certificates::generate());
-    let kafka = secured_broker(port, &certificates);
+    let authorizer = [
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:ANONYMOUS",
+    ];
+    let kafka = Kafka::start_secured(port, &certificates, &authorizer);
     let options = |topic: &str, password: &str, authority: &str| {
         let settings = [
             ("security.protocol", "sasl_ssl"),
-            ("sasl.mechanism", "PLAIN"),
+            ("sasl.mechanism", "SCRAM-SHA-512"),
             ("sasl.username", "app"),
             ("sasl.password", password),
             ("ssl.ca.location", authority),

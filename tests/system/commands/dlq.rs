@@ -1,0 +1,56 @@
+use std::time::Duration;
+
+use unstale_tests::{Deployment, eventually};
+
+use super::{PRODUCTS, Shop, results};
+
+fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) {
+    let grant = |rules: &str| {
+        let words = format!("ACL SETUSER worker {rules}");
+        shop.cache.query::<()>(&Vec::from_iter(words.split(' ')));
+    };
+    grant("on >sesame +@all ~unstale:* ~product:1");
+    let url = format!("redis://worker@{}", shop.cache.address());
+    let deployment = deployment.with(&format!("cache = {{ url = '{url}', password = 'sesame' }}"));
+    let _roles = deployment.start_pipeline();
+    assert_eq!(
+        results(deployment.run(&["dlq", "replay"])),
+        "0 keys queued for deletion\n"
+    );
+
+    shop.cache.fill(["product:1", "product:2"]);
+    shop.execute("DELETE FROM DB.products");
+    shop.wait_until_gone("product:1");
+    let listed = eventually("the dead letter", || {
+        std::thread::sleep(Duration::from_secs(1));
+        Some(results(deployment.run(&["dlq", "list"]))).filter(|it| it.contains("NOPERM"))
+    });
+    assert!(
+        listed.contains("\n  product:2\n") && !listed.contains("  product:1\n"),
+        "{listed}"
+    );
+    let json = results(deployment.run(&["dlq", "list", "--json"]));
+    let first: serde_json::Value = serde_json::from_str(json.lines().next().unwrap()).unwrap();
+    assert_eq!(first["subject"]["deletions"]["keys"][0], "product:2");
+
+    grant("allkeys");
+    let replayed = results(deployment.run(&["dlq", "replay"]));
+    assert!(!replayed.starts_with("0 "), "{replayed}");
+    shop.wait_until_gone("product:2");
+    assert_eq!(
+        results(deployment.run(&["dlq", "list"])),
+        "0 dead letters\n"
+    );
+}
+
+#[test]
+fn without_a_broker() {
+    let shop = Shop::open();
+    refused_keys_are_listed_and_replayed(&shop, shop.deploy(PRODUCTS));
+}
+
+#[test]
+fn through_kafka() {
+    let shop = Shop::open();
+    refused_keys_are_listed_and_replayed(&shop, shop.deploy_on_kafka(PRODUCTS));
+}
