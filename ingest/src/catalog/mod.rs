@@ -3,12 +3,12 @@
 mod cascade;
 mod ddl;
 mod entry;
+mod separators;
 mod sweeps;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
-    ops::Bound,
     sync::Arc,
 };
 
@@ -25,10 +25,9 @@ use self::{cascade::Family, sweeps::Sweeps};
 use crate::{
     context::Context,
     error::Result,
-    mysql::{Connection, Endpoint, Lookup, PunctuationPass},
+    mysql::{Connection, Endpoint, Lookup},
     options::Columns,
     position::Position,
-    separators::Separators,
 };
 
 pub(crate) struct Catalog {
@@ -42,6 +41,8 @@ pub(crate) struct Catalog {
     unsaved: BTreeSet<TableName>,
     /// Entries to show to workers before the next message.
     unshared: BTreeSet<TableName>,
+    /// Entries that may be owed a pass.
+    unsearched: BTreeSet<TableName>,
     sweeps: Sweeps,
     /// Rises whenever what was compiled from the catalog may be out of date.
     pub revision: u64,
@@ -60,6 +61,7 @@ impl Catalog {
             cascades: HashMap::new(),
             unsaved: BTreeSet::new(),
             unshared: BTreeSet::new(),
+            unsearched: BTreeSet::new(),
             sweeps: Sweeps::default(),
             revision: 0,
             events: 1,
@@ -136,7 +138,7 @@ impl Catalog {
         Ok(true)
     }
 
-    /// Whether statement-format DML on these names may change other tables too.
+    /// Whether statement-format DML on this name may change other tables too.
     pub async fn writes_elsewhere(&self, name: &TableName) -> Result<bool> {
         let mut connection = self.endpoint.connect().await?;
         let writes = connection.writes_elsewhere(name).await;
@@ -197,6 +199,7 @@ impl Catalog {
         if entry.share() {
             self.unshared.insert(name.clone());
         }
+        self.unsearched.insert(name.clone());
         Ok(())
     }
 
@@ -247,55 +250,5 @@ impl Catalog {
         names
             .map(|name| (name.clone(), self.entries.get(&name).cloned()))
             .collect()
-    }
-
-    pub fn note_separators(&mut self, table: &TableName, column: &str, found: Separators) {
-        if self
-            .entries
-            .get_mut(table)
-            .is_some_and(|it| it.note(column, found))
-        {
-            self.unshared.insert(table.clone());
-            self.revision += 1;
-        }
-    }
-
-    /// Values have been written that the stream did not show, so a pass must look at them.
-    pub fn doubt_values(&mut self, table: &TableName) {
-        if let Some(entry) = self.entries.get_mut(table) {
-            entry.doubt_values();
-            self.unsaved.insert(table.clone());
-        }
-    }
-
-    /// Records that workers will widen some of a table's keys.
-    pub fn note_widening(&mut self, table: &TableName) {
-        if self
-            .entries
-            .get_mut(table)
-            .is_some_and(Entry::note_widening)
-        {
-            self.unsaved.insert(table.clone());
-        }
-    }
-
-    /// The next pass that is owed and its generation, taking tables in turn from `after`.
-    pub fn owed_pass(&self, after: &TableName) -> Option<(PunctuationPass, u64)> {
-        let later = self
-            .entries
-            .range((Bound::Excluded(after), Bound::Unbounded));
-        let mut entries = later.chain(self.entries.range(..=after));
-        entries.find_map(|(_, entry)| Some((entry.owed_pass()?, entry.generation)))
-    }
-
-    pub fn finish_pass(&mut self, pass: &PunctuationPass, generation: u64) {
-        for column in &pass.columns {
-            self.note_separators(&pass.table, &column.name, column.found);
-        }
-        self.unsaved.insert(pass.table.clone());
-        let entry = self.entries.get_mut(&pass.table);
-        if entry.is_some_and(|entry| entry.finish_pass(pass, generation)) {
-            self.sweep(&pass.table, Reason::Separators);
-        }
     }
 }

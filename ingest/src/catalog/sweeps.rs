@@ -8,7 +8,7 @@ use std::{
 
 use unstale_schemas::table::{Table, TableName};
 
-use super::Catalog;
+use super::{Catalog, Entry};
 use crate::message::Message;
 
 /// A statement-format session can ask for the same sweep many times a second.
@@ -67,11 +67,38 @@ impl Catalog {
         let Some(entry) = self.entries.get(name).filter(|it| it.interest.is_some()) else {
             return;
         };
-        self.sweeps.add(&entry.shared, reason);
+        match self.stand_in(entry) {
+            Some(table) => self.sweeps.add(&table, reason),
+            None => self.sweeps.add(&entry.shared, reason),
+        }
         if reason != Reason::Separators {
             self.doubt_values(name);
         }
         self.note_widening(name);
+    }
+
+    /// Columns for a table that was gone before it could be read, from another table of its rule.
+    /// With none, a sweep would take every placeholder for text, and reach keys of other shapes.
+    fn stand_in(&self, entry: &Entry) -> Option<Table> {
+        if !entry.shared.columns.is_empty() {
+            return None;
+        }
+        let source = self.context.source();
+        let rules = |name| {
+            self.mappings
+                .rules_for(source, name)
+                .map(|(rule, _)| rule.index)
+        };
+        let own: Vec<usize> = rules(&entry.name).collect();
+        let mut known = self
+            .entries
+            .values()
+            .filter(|it| !it.shared.columns.is_empty());
+        let sibling = known.find(|it| rules(&it.name).any(|rule| own.contains(&rule)))?;
+        Some(Table {
+            name: entry.name.clone(),
+            columns: sibling.shared.columns.clone(),
+        })
     }
 
     /// Sweeps a table, and every table that a change to it can cascade to.

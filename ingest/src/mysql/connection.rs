@@ -1,6 +1,6 @@
 //! Connecting, with TLS and deadlines, and turning the driver's errors into advice.
 
-use std::{future::Future, path::PathBuf, time::Duration};
+use std::{future::Future, path::Path, time::Duration};
 
 use mysql_async::{
     ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts, Value, prelude::Queryable,
@@ -55,22 +55,23 @@ impl Endpoint {
         }
     }
 
-    /// Connects to the first of a source's hosts that takes writes, or else the first that answers.
+    /// Connects to the first of a source's hosts that takes writes, or else to its own address.
+    /// Moving to a replica while the primary restarts could cost a sweep each way.
     pub async fn connect_to_primary(options: &SourceOptions) -> Result<Connection> {
-        let mut best = Self::new(&options.server, &options.tls).connect().await;
+        let mut own = Self::new(&options.server, &options.tls).connect().await;
+        if let Ok(connection) = &mut own
+            && connection.is_writable().await?
+        {
+            return own;
+        }
         for server in &options.failover {
-            if let Ok(connection) = &mut best
-                && connection.is_writable().await?
-            {
-                break;
-            }
             if let Ok(mut other) = Self::new(server, &options.tls).connect().await
-                && (best.is_err() || other.is_writable().await.unwrap_or(false))
+                && other.is_writable().await.unwrap_or(false)
             {
-                best = Ok(other);
+                return Ok(other);
             }
         }
-        best
+        own
     }
 
     pub async fn connect(&self) -> Result<Connection> {
@@ -88,7 +89,7 @@ impl Endpoint {
     }
 
     async fn negotiate(&self, mode: TlsMode, ssl: SslOpts) -> mysql_async::Result<Conn> {
-        use mysql_async::Error::{Driver, Server};
+        use mysql_async::Error::{Driver, Io, Server};
         match mode {
             TlsMode::Disabled => self.open(None).await,
             TlsMode::Required | TlsMode::Verify => self.open(Some(ssl)).await,
@@ -105,7 +106,10 @@ impl Endpoint {
                 outcome => outcome,
             },
             TlsMode::Preferred => match self.open(Some(ssl)).await {
-                Err(Driver(DriverError::NoClientSslFlagFromServer)) => self.open(None).await,
+                // An old server may offer only ciphers or certificates that we cannot use.
+                Err(Driver(DriverError::NoClientSslFlagFromServer) | Io(_)) => {
+                    self.open(None).await
+                }
                 outcome => outcome,
             },
         }
@@ -141,7 +145,7 @@ impl Endpoint {
     }
 }
 
-async fn read(path: &PathBuf) -> Result<Vec<u8>> {
+async fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = tokio::fs::read(path).await;
     let bytes =
         bytes.map_err(|error| Error::Tls(format!("cannot read {}: {error}", path.display())))?;

@@ -94,6 +94,7 @@ impl Dump {
     }
 
     /// The next event, if it has arrived.
+    #[inline]
     pub fn next_waiting(&mut self) -> Option<Result<Event>> {
         match self.poll_event(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(event) => Some(event),
@@ -101,6 +102,7 @@ impl Dump {
         }
     }
 
+    #[inline]
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event>> {
         // The driver panics on an event that is shorter than it claims. The stream is dropped
         // after any error, so its state after a panic does not matter.
@@ -201,16 +203,22 @@ impl Event {
         // Making a hasher probes the CPU, and copying one does not.
         static BLANK: LazyLock<Hasher> = LazyLock::new(Hasher::new);
         let header = self.0.header();
-        let mut bytes = [0; 19];
+        let mut bytes = [0; 256];
         bytes[..4].copy_from_slice(&header.timestamp().to_le_bytes());
         bytes[4] = header.event_type_raw();
         bytes[5..9].copy_from_slice(&header.server_id().to_le_bytes());
         bytes[9..13].copy_from_slice(&header.event_size().to_le_bytes());
         bytes[13..17].copy_from_slice(&header.log_pos().to_le_bytes());
-        bytes[17..].copy_from_slice(&header.flags_raw().to_le_bytes());
+        bytes[17..19].copy_from_slice(&header.flags_raw().to_le_bytes());
         let mut hasher = BLANK.clone();
-        hasher.update(&bytes);
-        hasher.update(body);
+        // Each call has a fixed cost that outweighs copying a short event.
+        if let Some(whole) = bytes.get_mut(..19 + body.len()) {
+            whole[19..].copy_from_slice(body);
+            hasher.update(whole);
+        } else {
+            hasher.update(&bytes[..19]);
+            hasher.update(body);
+        }
         hasher.finalize()
     }
 }

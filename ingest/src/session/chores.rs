@@ -22,7 +22,6 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const BUSY_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const IDLE_REPORT_INTERVAL: Duration = Duration::from_secs(60);
-const CONCURRENT_PASSES: usize = 1;
 
 pub(super) struct Chores {
     context: Arc<Context>,
@@ -39,7 +38,6 @@ pub(super) struct Chores {
     grants_checked: Instant,
     /// When the last report was, and how many rows had been published.
     reported: (Instant, u64),
-    pub has_new_mappings: bool,
 }
 
 impl Chores {
@@ -63,7 +61,6 @@ impl Chores {
             last_passed: TableName::default(),
             passes_resume: now,
             grants_checked: now,
-            has_new_mappings: false,
         }
     }
 
@@ -124,14 +121,18 @@ impl Chores {
         while let Some(Ok((pass, generation, outcome))) = self.passes.try_join_next() {
             let table = pass.table.to_string();
             match outcome {
-                Ok(()) => translator.catalog.finish_pass(&pass, generation),
+                // A stream of statement-format writes must not keep a pass running all the time.
+                Ok(()) if translator.catalog.finish_pass(&pass, generation) => {
+                    self.passes_resume = Instant::now() + RETRY_INTERVAL;
+                }
+                Ok(()) => {}
                 Err(error) => {
                     tracing::warn!(source, ?table, "cannot read its key columns yet: {error}");
                     self.passes_resume = Instant::now() + RETRY_INTERVAL;
                 }
             }
         }
-        if self.passes.len() < CONCURRENT_PASSES
+        if self.passes.is_empty()
             && self.passes_resume <= Instant::now()
             && let Some((mut pass, generation)) = translator.catalog.owed_pass(&self.last_passed)
         {

@@ -61,23 +61,23 @@ impl Pump {
                     }
                 }
             }
-            if self.translator.is_between_transactions() {
-                self.follow_mappings().await?;
-            }
         }
     }
 
     /// Handles every event that is waiting, up to a batch. An idle source's row goes out alone.
-    async fn drain(&mut self, first: Event) -> Result<()> {
-        self.translator.handle(&first).await?;
-        drop(first);
-        for _ in 0..EVENTS_PER_BATCH {
-            let is_due = self.chores.has_new_mappings && self.translator.is_between_transactions();
-            if self.translator.is_full() || is_due {
+    async fn drain(&mut self, mut event: Event) -> Result<()> {
+        for count in 1.. {
+            if self.has_new_mappings() {
+                Box::pin(self.follow_mappings()).await?;
+            }
+            self.translator.handle(&event).await?;
+            if self.translator.is_full() || count == EVENTS_PER_BATCH {
                 break;
             }
+            // An event can be huge, so it must be gone before the next is read.
+            drop(event);
             match self.dump.next_waiting() {
-                Some(event) => self.translator.handle(&event?).await?,
+                Some(next) => event = next?,
                 None => break,
             }
         }
@@ -91,26 +91,30 @@ impl Pump {
         if self.checkpointer.is_finished() {
             joined((&mut self.checkpointer).await)?;
         }
-        self.chores.has_new_mappings |= self.mappings.has_changed().unwrap_or(false);
+        if self.has_new_mappings() {
+            self.follow_mappings().await?;
+        }
         if is_open {
             self.chores.run(&mut self.translator).await?;
         }
         Ok(())
     }
 
+    /// Asked before every transaction, so that none which commits after a reload escapes it.
+    fn has_new_mappings(&self) -> bool {
+        self.translator.is_between_transactions() && self.mappings.has_changed().unwrap_or(false)
+    }
+
     async fn follow_mappings(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.chores.has_new_mappings) {
-            let mappings = Arc::clone(&self.mappings.borrow_and_update());
-            let here = self.translator.here();
-            self.translator.catalog.adopt(mappings, &here).await?;
-            let tables = self.translator.catalog.mapped_count();
-            tracing::info!(
-                source = self.context.source(),
-                tables,
-                "the reader follows the new mappings"
-            );
-            self.chores.report_readiness(&self.translator);
-        }
+        self.translator.publish().await?;
+        let mappings = Arc::clone(&self.mappings.borrow_and_update());
+        let here = self.translator.here();
+        self.translator.catalog.adopt(mappings, &here).await?;
+        let (source, tables) = (
+            self.context.source(),
+            self.translator.catalog.mapped_count(),
+        );
+        tracing::info!(source, tables, "the reader follows the new mappings");
         Ok(())
     }
 

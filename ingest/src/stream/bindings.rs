@@ -147,7 +147,12 @@ impl Bindings {
         let known = catalog.entry(name).and_then(|entry| entry.definition());
         let known = known.map(|definition| &definition.layout);
         let layout = match (map.layout(known), known) {
-            (Some(logged), _) => logged,
+            (Some(logged), Some(_)) => logged,
+            // Only this will tell the coming DROP that the table ever had rows.
+            (Some(logged), None) => {
+                catalog.rely_on(name);
+                logged
+            }
             (None, Some(known)) => {
                 let layout = known.clone();
                 catalog.rely_on(name);

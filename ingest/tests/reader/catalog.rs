@@ -96,13 +96,11 @@ fn new_mappings_are_followed_and_announced() {
     let mysql = MySql::shared(MySqlVersion::V8_4);
     let mut rig = Rig::users(mysql);
     rig.set_rules(&format!("{USER_RULE}{NAME_RULE}"));
-    wait_until("the announcement", || {
-        let published: Option<Published> = rig.log.store().get(&published_key(SOURCE)).unwrap();
-        published.unwrap().tables.into_values().eq([["id", "name"]])
-    });
     rig.session(mysql)
         .execute("INSERT INTO users VALUES (1, 'ann', 0)");
     rig.settle().assert_exactly(&["user:1", "name:ann"]);
+    let published: Option<Published> = rig.log.store().get(&published_key(SOURCE)).unwrap();
+    assert!(published.unwrap().tables.into_values().eq([["id", "name"]]));
 }
 
 #[test]
@@ -115,4 +113,31 @@ fn a_dropped_table_is_swept_and_remembered() {
     rig.start();
     let seen = rig.settle();
     assert!(seen.deletes("user:1") && !seen.deletes("user:settings"));
+}
+
+#[test]
+fn a_table_that_came_and_went_unseen_sweeps_only_keys_of_its_rules_shape() {
+    let mysql = MySql::shared(MySqlVersion::V8_4);
+    let rules = "[[rule]]\ntable = '$db.users*'\ndelete = ['user:{id}']";
+    let mut rig = Rig::new(mysql, USERS, rules).started();
+    rig.stop();
+    rig.session(mysql).execute(
+        "CREATE TABLE users2 LIKE users; INSERT INTO users2 (id) VALUES (1); DROP TABLE users2",
+    );
+    rig.start();
+    let seen = rig.settle();
+    assert!(seen.deletes("user:1") && !seen.deletes("user:settings"));
+}
+
+#[test]
+fn a_server_that_ignores_the_case_of_names_is_followed_in_any_case() {
+    let mysql = MySql::start(MySqlVersion::MariaDb, &["--lower-case-table-names=1"]);
+    let mut rig = Rig::users(&mysql);
+    let table = format!("{}.Users", rig.database.to_uppercase());
+    mysql.execute(&format!(
+        "ALTER TABLE {table} ADD first INT FIRST; INSERT INTO {table} (id) VALUES (1)"
+    ));
+    rig.settle().assert_exactly(&["user:1"]);
+    mysql.execute(&format!("TRUNCATE {table}"));
+    assert_eq!(rig.settle().swept_tables(), ["users"]);
 }

@@ -163,3 +163,15 @@ fn a_damaged_event_is_read_again_and_sweeps_only_if_it_stays_so() {
     let seen = rig.settle();
     assert!(seen.keys.is_empty() && seen.swept_tables() == ["users"]);
 }
+
+#[test]
+fn tls_works_with_the_certificate_that_mysql_makes_for_itself() {
+    for version in MySqlVersion::ALL {
+        let mut rig = Rig::new(MySql::shared(version), USERS, USER_RULE);
+        rig.options.tls.mode = Some(TlsMode::Required);
+        match version {
+            MySqlVersion::MariaDb => drop(refusal(&rig, "does not offer TLS")),
+            _ => drop(rig.inspect().unwrap()),
+        }
+    }
+}

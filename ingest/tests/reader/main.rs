@@ -4,6 +4,7 @@ mod cascades;
 mod catalog;
 mod connections;
 mod failover;
+mod model;
 mod positions;
 mod relay;
 mod rig;

@@ -1,6 +1,9 @@
 //! A reader on a local log, with a database of its own.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tempfile::TempDir;
@@ -18,8 +21,8 @@ use unstale_schemas::{
     state::{Heartbeat, catalog_key, heartbeat_key},
     table::{Table, TableName},
 };
-use unstale_tests::{MySql, Session, eventually, scratch, unique, wait_until};
-use unstale_transport::{Log, Message, Topic};
+use unstale_tests::{Kafka, MySql, Session, eventually, scratch, unique, wait_until};
+use unstale_transport::{KafkaOptions, Lane, Log, Message, Topic};
 
 pub const SOURCE: &str = "main";
 pub const USERS: &str = "CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(40), visits INT)";
@@ -31,8 +34,8 @@ pub struct Rig {
     pub log: Log,
     running: Option<Running>,
     mappings: watch::Sender<Arc<Mappings>>,
-    /// How much of the change and control topics has been read.
-    pub offsets: [u64; 2],
+    /// How much of each lane has been read.
+    pub offsets: BTreeMap<Lane, u64>,
     registry: Registry,
     metrics: Metrics,
     runtime: Runtime,
@@ -75,7 +78,7 @@ impl Rig {
             log: runtime.block_on(Log::local(directory.path())).unwrap(),
             running: None,
             mappings: watch::Sender::default(),
-            offsets: [0; 2],
+            offsets: BTreeMap::new(),
             metrics: Metrics::register(&mut registry),
             registry,
             runtime,
@@ -88,6 +91,11 @@ impl Rig {
     /// A running reader of [`USERS`].
     pub fn users(mysql: &MySql) -> Self {
         Self::new(mysql, USERS, USER_RULE).started()
+    }
+
+    pub fn use_kafka(&mut self) {
+        let options = KafkaOptions::new(&Kafka::shared().brokers(), &unique("changes"));
+        self.log = self.runtime.block_on(Log::kafka(options)).unwrap();
     }
 
     pub fn set_rules(&self, rules: &str) {
@@ -205,18 +213,16 @@ impl Rig {
     }
 
     fn read(&mut self, seen: &mut Seen, end_of: impl Fn(&str) -> u64) {
-        for (index, lane) in [Topic::Changes.lane(0), Topic::Control.lane(0)]
-            .into_iter()
-            .enumerate()
-        {
-            let start = self.offsets[index];
+        let changes = (0..self.log.partitions(Topic::Changes)).map(|it| Topic::Changes.lane(it));
+        for lane in changes.chain([Topic::Control.lane(0)]) {
+            let start = self.offsets.get(&lane).copied().unwrap_or(0);
             let end = self.runtime.block_on(self.log.bounds(lane)).unwrap().end;
             let range = start..end_of(&lane.to_string()).min(end).max(start);
             let mut cursor = self.runtime.block_on(self.log.read(lane, range)).unwrap();
             while let Some(messages) = self.runtime.block_on(cursor.next()).unwrap() {
                 for message in messages {
                     self.plan(&message, lane.topic, seen);
-                    self.offsets[index] = message.offset + 1;
+                    self.offsets.insert(lane, message.offset + 1);
                 }
             }
         }

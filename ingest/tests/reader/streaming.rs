@@ -126,3 +126,30 @@ fn compressed_transactions_are_read_once_across_a_restart() {
         rig.settle().assert_exactly(&["user:3"]);
     }
 }
+
+#[test]
+fn on_kafka_each_primary_key_keeps_to_one_partition_and_its_order() {
+    let mysql = MySql::shared(MySqlVersion::V8_4);
+    let mut rig = Rig::new(mysql, USERS, USER_RULE);
+    rig.options.columns = Columns::All;
+    rig.use_kafka();
+    rig.start();
+    let rows: Vec<_> = (0..40).map(|id| format!("({id}, 'a', 0)")).collect();
+    let mut session = rig.session(mysql);
+    session.execute(&format!("INSERT INTO users VALUES {}", rows.join(",")));
+    rig.stop();
+    session.execute(&"UPDATE users SET visits = visits + 1 ORDER BY RAND();".repeat(4));
+    rig.start();
+    // Partitions are read one after another, so a row that strayed would be out of order.
+    let mut next = [0; 40];
+    for message in rig.settle().changes {
+        for row in message["data"].as_array().unwrap() {
+            let number = |name: &str| row[name].as_str().unwrap().parse::<usize>().unwrap();
+            // What the stop cut short is sent again.
+            assert!(number("visits") <= next[number("id")], "{row}");
+            next[number("id")] = number("visits") + 1;
+        }
+    }
+    assert_eq!(next, [5; 40]);
+    assert_eq!(rig.offsets.len(), 4);
+}

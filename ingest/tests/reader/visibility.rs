@@ -116,9 +116,28 @@ fn a_stated_lag_deletes_again_after_it() {
     insert(&rig, mysql, 1);
     rig.settle().assert_exactly(&["user:1"]);
     assert!(began.elapsed() >= lag);
-    assert_eq!(
-        rig.offsets,
-        [1, 1],
-        "once at once, and once on the control topic"
+    let counts: Vec<_> = rig
+        .offsets
+        .iter()
+        .map(|(lane, count)| format!("{lane} {count}"))
+        .collect();
+    assert_eq!(counts, ["changes.0 1", "control.0 1"]);
+}
+
+#[test]
+fn a_layout_is_not_read_until_its_ddl_has_committed() {
+    let flags = [
+        "--plugin-load-add=semisync_source.so",
+        "--rpl-semi-sync-source-timeout=1500",
+    ];
+    let mysql = MySql::start(MySqlVersion::V8_4, &flags);
+    let schema = "CREATE TABLE users (id INT PRIMARY KEY, visits INT NOT NULL)";
+    let mut rig = Rig::new(&mysql, schema, USER_RULE).started();
+    // The table map stays the same, and without GTIDs nothing says when the ALTER is visible.
+    rig.session(&mysql).execute(
+        "SET GLOBAL rpl_semi_sync_source_enabled = 1;
+         ALTER TABLE users MODIFY visits INT NOT NULL FIRST;
+         INSERT INTO users (id, visits) VALUES (1, 2)",
     );
+    rig.settle().assert_exactly(&["user:1"]);
 }
