@@ -10,6 +10,13 @@ pub fn at_least(args: &mut Args, least: i64, message: &'static str) -> Result<us
     }
 }
 
+/// Reads a positive count of arguments, where Redis allows only what fits in 32 bits.
+pub fn short_count(args: &mut Args, message: &'static str) -> Result<usize> {
+    let count = at_least(args, 1, message)?;
+    let fits = i32::try_from(count).is_ok();
+    fits.then_some(count).ok_or(Error::new(message))
+}
+
 pub fn key_count(args: &mut Args) -> Result<usize> {
     at_least(args, 1, "ERR numkeys should be greater than 0")
 }

@@ -86,7 +86,7 @@ impl Chunks {
         let front = self.chunks.front();
         if !front.is_some_and(|chunk| has_room(&chunk.pack, item)) {
             let first = front.map_or(0, |chunk| chunk.first);
-            let pack = successor(self.chunks.front_mut());
+            let pack = successor(self.chunks.len(), self.chunks.front_mut());
             self.chunks.push_front(Chunk { first, pack });
         }
         let front = &mut self.chunks[0];
@@ -99,7 +99,7 @@ impl Chunks {
         let back = self.chunks.back();
         if !back.is_some_and(|chunk| has_room(&chunk.pack, item)) {
             let first = back.map_or(0, Chunk::end);
-            let pack = successor(self.chunks.back_mut());
+            let pack = successor(self.chunks.len(), self.chunks.back_mut());
             self.chunks.push_back(Chunk { first, pack });
             self.tail_positions.clear();
         }
@@ -266,13 +266,15 @@ impl Chunks {
     }
 }
 
-/// Seals a full chunk at an end, and makes the pack that goes beyond it. That one will probably
-/// fill too, so it starts at the same size instead of growing by steps.
-fn successor(full: Option<&mut Chunk>) -> Pack {
+/// Seals a full chunk at an end, and makes the pack that goes beyond it. In a long list that one
+/// starts at its likely size instead of growing by steps; in a short one the waste would show.
+fn successor(chunks: usize, full: Option<&mut Chunk>) -> Pack {
     let mut pack = Pack::default();
     if let Some(full) = full {
         full.pack.shrink_to_fit();
-        pack.reserve(full.pack.end().min(CHUNK_BYTES));
+        if chunks >= 32 {
+            pack.reserve(full.pack.end().min(CHUNK_BYTES));
+        }
     }
     pack
 }
@@ -280,8 +282,8 @@ fn successor(full: Option<&mut Chunk>) -> Pack {
 /// Removes from `pack`, whose first element is the list's `index`th, those in `range` that are
 /// equal to `item`.
 pub(super) fn remove_equal(pack: &mut Pack, mut index: usize, range: &Range<usize>, item: Item) {
-    pack.retain(1, |pack, at| {
+    pack.retain(|held| {
         index += 1;
-        !(range.contains(&(index - 1)) && pack.read(at).0.is(item))
+        !(range.contains(&(index - 1)) && held.is(item))
     });
 }

@@ -14,16 +14,17 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::quality::RandomState;
 
+use super::bucket::Bucket;
 use super::item::Item;
 use super::pack::Pack;
 
 /// The mean load above which the table grows, in records and in bytes per bucket.
 const MAX_RECORDS: usize = 6;
-const MAX_BYTES: usize = 256;
+const MAX_BYTES: usize = 512;
 
 #[derive(Clone, Debug)]
 pub(super) struct Dict<const WIDTH: usize> {
-    buckets: Vec<Pack>,
+    buckets: Vec<Bucket<WIDTH>>,
     len: usize,
     bytes: usize,
     hasher: RandomState,
@@ -33,16 +34,17 @@ pub(super) struct Dict<const WIDTH: usize> {
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     bucket: usize,
+    index: usize,
     at: usize,
 }
 
-/// The bucket in which a missing key belongs, until the table next changes.
-pub(super) struct Vacancy(usize);
+/// The hash of a key that is missing.
+pub(super) struct Vacancy(u64);
 
 impl<const WIDTH: usize> Default for Dict<WIDTH> {
     fn default() -> Self {
         Dict {
-            buckets: vec![Pack::default()],
+            buckets: vec![Bucket::default()],
             len: 0,
             bytes: 0,
             hasher: RandomState::default(),
@@ -63,16 +65,16 @@ impl<const WIDTH: usize> Dict<WIDTH> {
         dict.len = hashes_and_sizes.len();
         let for_bytes = dict.len.min(dict.bytes / MAX_BYTES);
         let mut sizes = vec![0; 1 + for_bytes.max(dict.len / MAX_RECORDS)];
-        dict.buckets.resize(sizes.len(), Pack::default());
+        dict.buckets.resize(sizes.len(), Bucket::default());
         for &(hash, size) in &hashes_and_sizes {
             sizes[dict.bucket_of(hash)] += size;
         }
-        for (pack, size) in dict.buckets.iter_mut().zip(sizes) {
-            pack.reserve(size);
+        for (bucket, size) in dict.buckets.iter_mut().zip(sizes) {
+            bucket.pack.reserve(size);
         }
         for (record, (hash, _)) in records.zip(hashes_and_sizes) {
             let bucket = dict.bucket_of(hash);
-            dict.buckets[bucket].push(&record);
+            dict.buckets[bucket].push(&record, hash);
         }
         dict
     }
@@ -83,26 +85,27 @@ impl<const WIDTH: usize> Dict<WIDTH> {
 
     /// An estimate: a bucket's allocation is on average an eighth larger than its records.
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.buckets.capacity() * size_of::<Pack>() + self.bytes * 9 / 8
+        size_of::<Self>()
+            + self.buckets.capacity() * size_of::<Bucket<WIDTH>>()
+            + self.bytes * 9 / 8
     }
 
     #[inline]
     pub fn find(&self, key: Item<'_>) -> Result<Place, Vacancy> {
-        let bucket = self.bucket_of(hash(&self.hasher, key));
-        match self.buckets[bucket].find(key, WIDTH) {
-            Some(at) => Ok(Place { bucket, at }),
-            None => Err(Vacancy(bucket)),
-        }
+        let hash = hash(&self.hasher, key);
+        let bucket = self.bucket_of(hash);
+        let (index, at) = self.buckets[bucket].find(key, hash).ok_or(Vacancy(hash))?;
+        Ok(Place { bucket, index, at })
     }
 
     #[inline]
     pub fn record(&self, place: Place) -> [Item<'_>; WIDTH] {
-        self.buckets[place.bucket].record(place.at)
+        self.buckets[place.bucket].pack.record(place.at)
     }
 
     #[inline]
-    pub fn insert(&mut self, vacancy: Vacancy, record: [Item<'_>; WIDTH]) {
-        self.edit(vacancy.0, |pack| pack.push(&record));
+    pub fn insert(&mut self, Vacancy(hash): Vacancy, record: [Item<'_>; WIDTH]) {
+        self.edit(self.bucket_of(hash), |bucket| bucket.push(&record, hash));
         self.len += 1;
         let buckets = self.buckets.len();
         let heavy = self.bytes > MAX_BYTES * buckets && self.len > buckets;
@@ -114,13 +117,13 @@ impl<const WIDTH: usize> Dict<WIDTH> {
     /// Replaces the item that follows the key.
     #[inline]
     pub fn set_value(&mut self, place: Place, value: Item<'_>) {
-        self.edit(place.bucket, |pack| {
+        self.edit(place.bucket, |Bucket { pack, .. }| {
             pack.replace(pack.skip(place.at, 1), 1, &[value]);
         });
     }
 
     pub fn remove(&mut self, place: Place) {
-        self.edit(place.bucket, |pack| pack.remove(place.at, WIDTH));
+        self.edit(place.bucket, |bucket| bucket.remove(place.index, place.at));
         self.len -= 1;
         // The load can fall far at once when a long record goes; catch up in bounded steps.
         for _ in 0..4 {
@@ -130,9 +133,12 @@ impl<const WIDTH: usize> Dict<WIDTH> {
         }
     }
 
-    /// The packs that together hold every record.
-    pub fn packs(&self) -> &[Pack] {
-        &self.buckets
+    pub fn records(&self) -> Records<'_, WIDTH> {
+        Records {
+            pack: None,
+            at: 0,
+            later: &self.buckets,
+        }
     }
 
     /// Visits about `count` records from `cursor` on. Returns the next cursor, or 0 at the end.
@@ -145,7 +151,7 @@ impl<const WIDTH: usize> Dict<WIDTH> {
         let mut visited = 0;
         loop {
             let bucket = self.bucket_of(cursor);
-            let pack = &self.buckets[bucket];
+            let pack = &self.buckets[bucket].pack;
             pack.positions(WIDTH).for_each(|at| visit(pack.record(at)));
             visited += pack.len() / WIDTH;
             let last_of_bucket = cursor | !self.mask_of(bucket);
@@ -166,12 +172,12 @@ impl<const WIDTH: usize> Dict<WIDTH> {
         let slots = 2 * unsplit_load + 4;
         loop {
             let bucket = fastrand::usize(..self.buckets.len());
-            let pack = &self.buckets[bucket];
+            let pack = &self.buckets[bucket].pack;
             let records = pack.len() / WIDTH;
-            let slot = fastrand::usize(..slots.max(records));
-            if slot < records {
-                let at = pack.skip(0, slot * WIDTH);
-                return Some(Place { bucket, at });
+            let index = fastrand::usize(..slots.max(records));
+            if index < records {
+                let at = pack.skip(0, index * WIDTH);
+                return Some(Place { bucket, index, at });
             }
         }
     }
@@ -202,11 +208,11 @@ impl<const WIDTH: usize> Dict<WIDTH> {
     }
 
     #[inline]
-    fn edit(&mut self, bucket: usize, change: impl FnOnce(&mut Pack)) {
-        let pack = &mut self.buckets[bucket];
-        self.bytes -= pack.end();
-        change(pack);
-        self.bytes += pack.end();
+    fn edit(&mut self, bucket: usize, change: impl FnOnce(&mut Bucket<WIDTH>)) {
+        let bucket = &mut self.buckets[bucket];
+        self.bytes -= bucket.pack.end();
+        change(bucket);
+        self.bytes += bucket.pack.end();
     }
 
     fn is_sparse(&self) -> bool {
@@ -218,17 +224,7 @@ impl<const WIDTH: usize> Dict<WIDTH> {
     fn split(&mut self) {
         let bit = 1 << self.buckets.len().ilog2();
         let source = self.buckets.len() - bit;
-        let hasher = &self.hasher;
-        let source = &mut self.buckets[source];
-        let mut moved = Pack::default();
-        moved.reserve(source.end() / 2);
-        source.retain(WIDTH, |pack, at| {
-            let stays = hash(hasher, pack.read(at).0) & bit as u64 == 0;
-            if !stays {
-                moved.append_span(pack, at..pack.skip(at, WIDTH), WIDTH);
-            }
-            stays
-        });
+        let moved = self.buckets[source].split_off(bit as u64, |key| hash(&self.hasher, key));
         self.buckets.push(moved);
     }
 
@@ -250,4 +246,36 @@ fn hash(state: &RandomState, key: Item<'_>) -> u64 {
         Item::Int(number) => hasher.write_i64(number),
     }
     hasher.finish()
+}
+
+/// The records of a table, or of the single pack that stands in for a small one.
+#[derive(Clone, Default)]
+pub(super) struct Records<'a, const WIDTH: usize> {
+    pack: Option<&'a Pack>,
+    at: usize,
+    later: &'a [Bucket<WIDTH>],
+}
+
+impl<'a, const WIDTH: usize> Records<'a, WIDTH> {
+    pub fn of(pack: &'a Pack) -> Self {
+        Records {
+            pack: Some(pack),
+            ..Records::default()
+        }
+    }
+}
+
+impl<'a, const WIDTH: usize> Iterator for Records<'a, WIDTH> {
+    type Item = [Item<'a>; WIDTH];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(pack) = self.pack.filter(|pack| self.at < pack.end()) {
+                return Some(pack.next_record(&mut self.at));
+            }
+            self.pack = Some(&self.later.split_off_first()?.pack);
+            self.at = 0;
+        }
+    }
 }

@@ -1,11 +1,9 @@
 //! The fields and values of a hash: one pack while small, and a hash table beyond that.
 
-use std::slice;
-
-use super::dict::Dict;
+use super::dict::{Dict, Records};
 use super::item::{Element, Item};
 use super::limits::PackLimit;
-use super::pack::{Pack, Records};
+use super::pack::Pack;
 
 /// A longer value gets its own allocation, so that a change to its neighbours does not move it.
 const LONGEST_INLINE_VALUE: usize = 191;
@@ -84,7 +82,7 @@ impl Fields {
         let entries = pack.len() / 2 + usize::from(found.is_none());
         if !limit.allows(entries, field.len().max(value.len()), pack) {
             let mut table = Box::<Table>::default();
-            for [field, value] in Records::new(slice::from_ref(pack)) {
+            for [field, value] in Records::of(pack) {
                 table.insert(field, &value.text());
             }
             table.insert(key, value);
@@ -107,11 +105,11 @@ impl Fields {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Element<'_>, Element<'_>)> {
-        let packs = match self {
-            Fields::Packed(pack) => slice::from_ref(pack),
-            Fields::Table(table) => table.dict.packs(),
+        let records = match self {
+            Fields::Packed(pack) => Records::of(pack),
+            Fields::Table(table) => table.dict.records(),
         };
-        Records::new(packs).map(|record| self.pair(record))
+        records.map(|record| self.pair(record))
     }
 
     pub fn random(&self) -> Option<(Element<'_>, Element<'_>)> {

@@ -5,6 +5,7 @@
 
 pub mod bitmap;
 pub mod bloom;
+mod bucket;
 mod chunks;
 mod dict;
 mod fields;
@@ -32,7 +33,7 @@ pub use item::Element;
 pub use leaf::Cut;
 pub use limits::{Limits, PackLimit};
 pub use list::{End, List};
-pub use set::Set;
+pub use set::{Member, Set};
 pub use sorted_set::SortedSet;
 pub use stream::{
     Consumer, Entry as StreamEntry, Group, Groups, History, Log, Pending, Producers, Retention,

@@ -52,9 +52,15 @@ impl Pack {
     /// The `WIDTH` items at `at`.
     #[inline(always)]
     pub fn record<const WIDTH: usize>(&self, mut at: usize) -> [Item<'_>; WIDTH] {
+        self.next_record(&mut at)
+    }
+
+    /// The `WIDTH` items at `at`, which moves past them.
+    #[inline(always)]
+    pub fn next_record<const WIDTH: usize>(&self, at: &mut usize) -> [Item<'_>; WIDTH] {
         let mut record = [Item::Int(0); WIDTH];
         for item in &mut record {
-            (*item, at) = self.read(at);
+            (*item, *at) = self.read(*at);
         }
         record
     }
@@ -119,7 +125,7 @@ impl Pack {
     }
 
     /// Appends the `count` items that fill `span` of `other`.
-    pub fn append_span(&mut self, other: &Pack, span: Range<usize>, count: usize) {
+    fn append_span(&mut self, other: &Pack, span: Range<usize>, count: usize) {
         let at = self.end();
         self.resize_span(at..at, span.len());
         self.buffer[at..at + span.len()].copy_from_slice(&other.buffer[span]);
@@ -137,18 +143,18 @@ impl Pack {
         rest
     }
 
-    /// Keeps the records of `width` items that `keep` approves, given the pack and a position.
-    pub fn retain(&mut self, width: usize, mut keep: impl FnMut(&Pack, usize) -> bool) {
+    /// Keeps the items that `keep` approves.
+    pub fn retain(&mut self, mut keep: impl FnMut(Item<'_>) -> bool) {
         let (mut at, mut kept_end) = (0, 0);
         while at < self.end() {
-            let next = self.skip(at, width);
-            if keep(self, at) {
+            let (item, next) = self.read(at);
+            if keep(item) {
                 if kept_end != at {
                     self.buffer.copy_within(at..next, kept_end);
                 }
                 kept_end += next - at;
             } else {
-                self.len -= width as u32;
+                self.len -= 1;
             }
             at = next;
         }
@@ -229,37 +235,5 @@ impl Iterator for Positions<'_> {
         }
         self.at = self.pack.skip(at, self.width);
         Some(at)
-    }
-}
-
-/// The records of `WIDTH` items in a row of packs.
-#[derive(Clone)]
-pub(super) struct Records<'a, const WIDTH: usize> {
-    packs: &'a [Pack],
-    at: usize,
-}
-
-impl<'a, const WIDTH: usize> Records<'a, WIDTH> {
-    pub fn new(packs: &'a [Pack]) -> Self {
-        Records { packs, at: 0 }
-    }
-}
-
-impl<'a, const WIDTH: usize> Iterator for Records<'a, WIDTH> {
-    type Item = [Item<'a>; WIDTH];
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let (pack, rest) = self.packs.split_first()?;
-            if self.at < pack.end() {
-                let mut record = [Item::Int(0); WIDTH];
-                for item in &mut record {
-                    (*item, self.at) = pack.read(self.at);
-                }
-                return Some(record);
-            }
-            (self.packs, self.at) = (rest, 0);
-        }
     }
 }

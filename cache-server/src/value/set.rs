@@ -2,14 +2,12 @@
 //!
 //! The small forms list their members in the order that Redis's do, which programs come to rely on.
 
-use std::slice;
-
 use self::Other::{Ints, Table};
-use super::dict::Dict;
+use super::dict::{Dict, Records};
 use super::int_set::IntSet;
 use super::item::{Element, Item};
 use super::limits::{Limits, PackLimit};
-use super::pack::{Pack, Records};
+use super::pack::Pack;
 
 #[derive(Clone, Debug)]
 pub struct Set(Form);
@@ -25,6 +23,17 @@ enum Form {
 enum Other {
     Ints(IntSet),
     Table(Box<Dict<1>>),
+}
+
+/// A member as it is stored, so that an integer need not be printed and parsed again.
+#[derive(Clone, Copy)]
+pub struct Member<'a>(Item<'a>);
+
+impl Member<'_> {
+    #[inline]
+    pub fn is_in(self, set: &Set) -> bool {
+        set.contains_item(self.0)
+    }
 }
 
 impl Default for Set {
@@ -85,7 +94,22 @@ impl Set {
     }
 
     pub fn contains(&self, member: &[u8]) -> bool {
-        match (&self.0, Item::from_text(member)) {
+        self.contains_item(Item::from_text(member))
+    }
+
+    /// The members that pass `keep`, which can ask cheaply whether other sets have them.
+    pub fn select(
+        &self,
+        mut keep: impl FnMut(Member<'_>) -> bool,
+    ) -> impl Iterator<Item = Element<'_>> {
+        self.items()
+            .filter(move |&item| keep(Member(item)))
+            .map(Item::text)
+    }
+
+    #[inline]
+    fn contains_item(&self, item: Item<'_>) -> bool {
+        match (&self.0, item) {
             (Form::Other(Ints(ints)), Item::Int(number)) => ints.search(number).is_ok(),
             (Form::Other(Ints(_)), Item::Bytes(_)) => false,
             (Form::Packed(pack), item) => pack.find(item, 1).is_some(),
@@ -186,13 +210,13 @@ impl Set {
     }
 
     fn items(&self) -> impl Iterator<Item = Item<'_>> + Clone {
-        let (ints, packs) = match &self.0 {
-            Form::Other(Ints(ints)) => (Some(ints), &[][..]),
-            Form::Packed(pack) => (None, slice::from_ref(pack)),
-            Form::Other(Table(dict)) => (None, dict.packs()),
+        let (ints, records) = match &self.0 {
+            Form::Other(Ints(ints)) => (Some(ints), Records::default()),
+            Form::Packed(pack) => (None, Records::of(pack)),
+            Form::Other(Table(dict)) => (None, dict.records()),
         };
         let ints = ints.into_iter().flat_map(IntSet::iter).map(Item::Int);
-        ints.chain(Records::new(packs).map(|[item]| item))
+        ints.chain(records.map(|[item]| item))
     }
 
     fn leave_ints(&mut self, member: &[u8], limit: PackLimit) {

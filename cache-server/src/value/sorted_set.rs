@@ -2,13 +2,12 @@
 //! tree of ranks. Scores are never NaN.
 
 use std::ops::Range;
-use std::slice;
 
-use super::dict::Dict;
+use super::dict::{Dict, Records};
 use super::item::{Element, Item};
 use super::leaf::{self, Cut, StoredScore, score_of};
 use super::limits::Limits;
-use super::pack::{Pack, Records};
+use super::pack::Pack;
 use super::rank_tree::Node;
 use super::walk::{Direction, Sequence, Walk};
 
@@ -128,7 +127,7 @@ impl SortedSet {
             pack.remove(at, 2);
         } else if !limits.sorted_set.allows(entries, member.len(), pack) {
             let mut indexed = Box::<Indexed>::default();
-            for [member, score] in Records::new(slice::from_ref(pack)) {
+            for [member, score] in Records::of(pack) {
                 indexed.update(&member.text(), |_| Some(score_of(score)));
             }
             indexed.update(member, |_| Some(score));

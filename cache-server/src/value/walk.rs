@@ -82,11 +82,7 @@ impl<'a, S: Sequence, const WIDTH: usize> Iterator for Walk<'a, S, WIDTH> {
         if self.direction == Direction::Backward {
             self.at = self.positions[self.left_in_pack] as usize;
         }
-        let mut record = [Item::Int(0); WIDTH];
-        for item in &mut record {
-            (*item, self.at) = pack.read(self.at);
-        }
-        Some(record)
+        Some(pack.next_record(&mut self.at))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

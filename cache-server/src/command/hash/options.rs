@@ -1,7 +1,7 @@
 //! The arguments of the commands that name hash fields after a FIELDS keyword.
 
 use crate::command::expiry::{Unit, deadline};
-use crate::command::key_count::at_least;
+use crate::command::key_count::{at_least, short_count};
 use crate::command::prelude::*;
 
 pub type Fields<'a> = &'a [&'a [u8]];
@@ -47,8 +47,8 @@ pub fn only_fields<'a>(mut args: Args<'a>) -> Result<Fields<'a>> {
 
 /// Reads a count and then that many groups of `width` arguments.
 fn counted<'a>(args: &mut Args<'a>, width: usize, bad_count: &'static str) -> Result<Fields<'a>> {
-    let count = at_least(args, 1, bad_count)?;
-    args.take(count.saturating_mul(width))
+    let count = short_count(args, bad_count)?;
+    args.take(count * width)
         .map_err(|_| Error::new("ERR wrong number of arguments"))
 }
 

@@ -42,8 +42,8 @@ fn intersection<'a>(sets: Vec<Option<&'a Set>>, limit: usize, visit: impl FnMut(
         return;
     };
     sets.sort_by_key(|set| set.len());
-    let in_others = |member: &Element| sets[1..].iter().all(|set| set.contains(member));
-    sets[0].iter().filter(in_others).take(limit).for_each(visit);
+    let common = sets[0].select(|member| sets[1..].iter().all(|set| member.is_in(set)));
+    common.take(limit).for_each(visit);
 }
 
 fn union<'a>(sets: Vec<&'a Set>, visit: impl FnMut(Element<'a>)) {
@@ -60,8 +60,8 @@ fn difference<'a>(first: &'a Set, mut others: Vec<&Set>, visit: impl FnMut(Eleme
     if look_ups / 2 <= first.len() + other_members {
         // The largest set is the likeliest to rule a member out.
         others.sort_by_key(|set| std::cmp::Reverse(set.len()));
-        let in_none = |member: &Element| !others.iter().any(|set| set.contains(member));
-        first.iter().filter(in_none).for_each(visit);
+        let own = first.select(|member| !others.iter().any(|set| member.is_in(set)));
+        own.for_each(visit);
     } else {
         let excluded: HashSet<_> = others.into_iter().flat_map(Set::iter).collect();
         let in_none = |member: &Element| !excluded.contains(member);

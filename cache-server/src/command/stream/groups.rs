@@ -11,14 +11,6 @@ pub fn unknown_group(key: &[u8], group: &[u8]) -> Error {
     ))
 }
 
-/// What XGROUP and XINFO answer to options that make no sense.
-pub fn bad_subcommand_syntax(args: &Args) -> Error {
-    let (name, subcommand) = (lossy(args.all()[0]).to_uppercase(), lossy(args.all()[1]));
-    Error::new(format!(
-        "ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {name} HELP."
-    ))
-}
-
 fn existing_stream<'a>(db: &'a mut Db, key: &[u8]) -> Result<&'a mut Stream> {
     db.write::<Stream>(key)?.ok_or(Error::new(
         "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want \
@@ -45,7 +37,7 @@ fn parse_options(mut args: Args, may_create: bool) -> Result<(bool, Option<u64>)
         match &*word {
             "mkstream" if may_create => create = true,
             "entriesread" if !args.is_empty() => entries_read = args.integer()?,
-            _ => return Err(bad_subcommand_syntax(&args)),
+            _ => return Err(Error::subcommand_syntax(args.all())),
         }
         if entries_read < -1 {
             return Err(Error::new(
@@ -66,7 +58,7 @@ fn create(cx: &mut Context, mut args: Args) -> Result {
         existing_stream(&mut cx.db, key)?.history().last_id
     };
     if args.len() > 3 {
-        return Err(bad_subcommand_syntax(&args));
+        return Err(Error::subcommand_syntax(args.all()));
     }
     let id = if id == b"$" { last_id } else { parse_id(id)? };
     let (_, groups) = cx.db.write_or_create(key, Stream::default)?.parts_mut();
@@ -88,7 +80,7 @@ fn setid(cx: &mut Context, mut args: Args) -> Result {
     let (_, entries_read) = parse_options(args, false)?;
     let (history, group) = existing_group(&mut cx.db, key, name)?;
     if args.len() > 2 {
-        return Err(bad_subcommand_syntax(&args));
+        return Err(Error::subcommand_syntax(args.all()));
     }
     group.last_delivered = match id {
         b"$" => history.last_id,

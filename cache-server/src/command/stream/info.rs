@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use super::groups::{bad_subcommand_syntax, unknown_group};
+use super::groups::unknown_group;
 use super::ids::{reply_each, reply_entries, reply_entry, reply_id};
 use crate::command::prelude::*;
 use crate::value::{Consumer, Group, History, Stream, StreamId};
@@ -107,7 +107,7 @@ fn stream(cx: &mut Context, mut args: Args) -> Result {
         return Ok(());
     }
     if !args.eat("full") || !(args.is_empty() || (args.len() == 2 && args.eat("count"))) {
-        return Err(bad_subcommand_syntax(&args));
+        return Err(Error::subcommand_syntax(args.all()));
     }
     let count = match args.optional().map(integer).transpose()? {
         None | Some(..0) => DEFAULT_FULL_COUNT,

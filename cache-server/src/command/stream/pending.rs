@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use super::delivery::{no_such_group, open_group};
 use super::ids::{Ids, parse_end, parse_ids, parse_start, reply_each, reply_id};
-use crate::command::key_count::at_least;
+use crate::command::key_count::short_count;
 use crate::command::prelude::*;
 use crate::value::{Group, Stream, StreamId};
 
@@ -44,7 +44,7 @@ fn parse_hand_back(mut args: Args) -> Result<(Ids, Recount, bool)> {
         match &*word {
             "force" => force = true,
             "ids" if !args.is_empty() => {
-                let count = at_least(&mut args, 1, "ERR numids must be a positive integer")?;
+                let count = short_count(&mut args, "ERR numids must be a positive integer")?;
                 let too_few = |_| Error::new("ERR number of IDs doesn't match numids");
                 ids = Some(args.take(count).map_err(too_few)?);
             }

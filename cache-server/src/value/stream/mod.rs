@@ -98,8 +98,10 @@ impl History {
 
     /// Moves `group` on to `id`, the next entry for it.
     pub fn advance(&self, group: &mut Group, id: StreamId) {
+        let position = group.last_delivered;
+        let skips_nothing = position >= self.first_id() && !self.has_gap_from(position);
         group.entries_read = match group.entries_read {
-            Some(read) if !self.has_gap_from(id) => Some(read.saturating_add(1)),
+            Some(read) if skips_nothing => Some(read.saturating_add(1)),
             _ => self.entries_up_to(id),
         };
         group.last_delivered = id;
@@ -107,8 +109,10 @@ impl History {
 
     /// How many entries `group` has yet to read, if that can be told.
     pub fn lag(&self, group: &Group) -> Option<i64> {
+        if self.log.is_empty() || group.last_delivered.max(self.max_deleted_id) < self.first_id() {
+            return Some(self.log.len() as i64);
+        }
         let read = match group.entries_read {
-            _ if self.entries_added == 0 => 0,
             Some(read) if !self.has_gap_from(group.last_delivered) => read,
             _ => self.entries_up_to(group.last_delivered)?,
         };

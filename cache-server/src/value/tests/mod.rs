@@ -12,10 +12,10 @@ use fastrand::Rng;
 
 use super::*;
 
-/// Runs `check` with a few seeds, or with as many as `UNSTALE_SEEDS` says.
+/// Runs `check` with a few seeds. `UNSTALE_TEST_SCALE` multiplies their number.
 fn for_each_seed(check: impl Fn(&mut Rng)) {
-    let seeds = std::env::var("UNSTALE_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    let scale = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
+    for seed in 0..6 * scale {
         println!("seed {seed}");
         check(&mut Rng::with_seed(seed));
     }

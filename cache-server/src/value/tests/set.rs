@@ -1,6 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
+use crate::value::bucket::Bucket;
+use crate::value::item::Item;
 
 fn set_of(members: impl Iterator<Item = Vec<u8>>) -> Set {
     let mut set = Set::default();
@@ -74,6 +76,25 @@ fn a_scan_of_a_still_table_repeats_nothing() {
             cursor = Some(set.scan(cursor.unwrap_or(0), 10, |_| visits += 1));
         }
         assert_eq!(visits, size);
+    }
+}
+
+#[test]
+fn a_bucket_finds_records_beyond_its_tags_and_with_equal_tags() {
+    let hash = |number: i64| (number as u64 % 7) << 56;
+    let (mut bucket, mut other) = (Bucket::<1>::default(), Bucket::default());
+    (0..10).for_each(|number| bucket.push(&[Item::Int(number)], hash(number)));
+    (10..40).for_each(|number| other.push(&[Item::Int(number)], hash(number)));
+    bucket.append(&other);
+    for gone in 0..40 {
+        let (index, at) = bucket.find(Item::Int(gone), hash(gone)).unwrap();
+        bucket.remove(index, at);
+        for number in 0..40 {
+            assert_eq!(
+                bucket.find(Item::Int(number), hash(number)).is_some(),
+                number > gone
+            );
+        }
     }
 }
 
