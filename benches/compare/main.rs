@@ -50,6 +50,8 @@ enum Part {
     GetSet,
     /// Every command family on small and large values, beside Redis and Valkey
     Commands,
+    /// Misses and resident memory with five times as much data as fits, beside Redis
+    Eviction,
     /// Time to catch up after kill -9 of the reader, the worker or the broker
     Recovery,
     /// Memory for a transaction of 10 million rows
@@ -76,6 +78,7 @@ fn main() {
             Part::Latency => pipeline::latency::compare,
             Part::GetSet => server::get_and_set,
             Part::Commands => server::families,
+            Part::Eviction => server::eviction::compare,
             Part::Recovery => pipeline::recovery,
             Part::HugeTransaction => pipeline::memory::huge_transaction,
             Part::HugeRow => pipeline::memory::huge_row,

@@ -16,6 +16,8 @@ mod locks;
 mod read;
 mod stripe;
 mod table;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod waiters;
 mod watch;
