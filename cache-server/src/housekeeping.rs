@@ -7,7 +7,7 @@ use crate::clients::Marks;
 use crate::engine::{Client, ConfigView, Context, Shared};
 use crate::error::Result;
 use crate::keyspace::SweepCursor;
-use crate::memory::Usage;
+use crate::memory::{HugePages, Usage};
 use crate::resp::Reply;
 use crate::stats::Stat;
 
@@ -18,6 +18,9 @@ const BUDGET: Duration = Duration::from_millis(25);
 const TRACKED_KEYS_PER_STEP: usize = 256;
 /// Less waste than this is not worth any work.
 const LEAST_WASTE_BYTES: usize = 1 << 20;
+/// The processor keeps track of a smaller heap's pages well enough.
+const LEAST_HUGE_HEAP_BYTES: usize = 16 << 20;
+const ADDRESSES_PER_TICK: usize = 32;
 
 struct Housekeeper<'a> {
     server: &'a Shared,
@@ -26,6 +29,7 @@ struct Housekeeper<'a> {
     relocation: Option<SweepCursor>,
     /// The waste that the latest pass could not remove, and that another would not either.
     stubborn_waste: usize,
+    huge_pages: Option<HugePages>,
     totals: (Instant, [u64; 3]),
 }
 
@@ -36,6 +40,7 @@ pub fn run(server: &Shared) {
         expiry: SweepCursor::default(),
         relocation: None,
         stubborn_waste: 0,
+        huge_pages: HugePages::if_enabled(),
         totals: (Instant::now(), [0; 3]),
     };
     let (mut client, mut config) = (Client::internal(), ConfigView::new(server));
@@ -91,10 +96,15 @@ impl Housekeeper<'_> {
         within_budget(cx, |cx| {
             Ok(limit == 0 || cx.db.trim_tracking(limit, TRACKED_KEYS_PER_STEP)?)
         })?;
-        match server.arena.usage() {
-            Ok(usage) => self.reclaim(cx, usage),
-            Err(_) => Ok(()),
+        let usage = server.arena.usage().unwrap_or_default();
+        self.reclaim(cx, usage)?;
+        if let Some(huge_pages) = &mut self.huge_pages
+            && usage.active > LEAST_HUGE_HEAP_BYTES
+            && self.relocation.is_none()
+        {
+            huge_pages.convert(&cx.db.sample_addresses(ADDRESSES_PER_TICK)?);
         }
+        Ok(())
     }
 
     /// Keeps resident memory close to what is allocated. Freed pages go back to the system, and if

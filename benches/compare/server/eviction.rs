@@ -12,13 +12,30 @@ const ZIPF_EXPONENT: f64 = 0.99;
 const BATCH: usize = 200;
 /// The size of values, and how many reads are made with it. Each shift leaves popular values of the
 /// old size scattered through the heap.
-const PHASES: [(usize, usize); 4] = [(300, 4_000_000), (1_200, 800_000), (100, 3_000_000), (5_000, 300_000)];
+const PHASES: [(usize, usize); 4] = [
+    (300, 4_000_000),
+    (1_200, 800_000),
+    (100, 3_000_000),
+    (5_000, 300_000),
+];
 
 pub fn compare(options: &Options) {
-    let columns = ["", "Misses", "Idle MB", "Peak MB", "Peak after shifts, MB", "To limit + idle"];
+    let columns = [
+        "",
+        "Misses",
+        "Idle MB",
+        "Peak MB",
+        "Peak after shifts, MB",
+        "To limit + idle",
+    ];
     report::table("Zipf reads of five times a 64 MiB maxmemory", &columns);
     for policy in ["allkeys-lru", "allkeys-lfu"] {
-        let flags = ["--maxmemory", &LIMIT_BYTES.to_string(), "--maxmemory-policy", policy];
+        let flags = [
+            "--maxmemory",
+            &LIMIT_BYTES.to_string(),
+            "--maxmemory-policy",
+            policy,
+        ];
         let ours = Redis::start_included(&options.binary, &flags);
         measure(&format!("Unstale, {policy}"), &ours, options);
         drop(ours);

@@ -101,7 +101,7 @@ fn move_key(cx: &mut Context, mut args: Args) -> Result {
 pub fn commands() -> Vec<Command> {
     let taken = RW | ACCESS | DELETE;
     let rows = [
-        Command::new("del", -2, WRITE, del).keys(1, -1, 1, RM | DELETE),
+        Command::new("del", -2, WRITE | BRIEF, del).keys(1, -1, 1, RM | DELETE),
         Command::new("unlink", -2, WRITE | FAST, del).keys(1, -1, 1, RM | DELETE),
         Command::new("exists", -2, READONLY | FAST, exists).keys(1, -1, 1, RO),
         Command::new("touch", -2, READONLY | FAST, touch).keys(1, -1, 1, RO),

@@ -80,6 +80,7 @@ impl Context<'_> {
                 }
             };
             self.db.unlock();
+            self.finish_timing();
             stop = stop.or(turn.input.is_empty().then_some(Stop::NeedsInput));
             if stop.is_some() || self.clock_ns > deadline {
                 break;
@@ -126,7 +127,7 @@ impl Context<'_> {
         let command = self.server.commands.look_up(argv);
         let mut stripes = StripeSet::NONE;
         if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
-            command.for_each_key(argv, |index, _| {
+            command.for_each_key_position(argv, |index| {
                 let hash = keyspace.hash(argv[index]);
                 stripes |= keyspace.stripe_of(hash);
                 if batch.hashes.len() < MOST_PREFETCHED {
@@ -154,6 +155,7 @@ impl Context<'_> {
         if batch.hashes.len() > 1 {
             self.db.prefetch(&batch.hashes, batch.stripes);
         }
+        self.untimed.in_batch = batch.requests.len() > 1;
         let mut arguments = batch.argv.as_slice();
         for pending in &batch.requests {
             let argv;

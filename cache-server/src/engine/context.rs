@@ -1,12 +1,11 @@
 //! What a handler is given, and how it runs another command.
 
-use std::time::{Duration, SystemTime};
-
 use super::args::Args;
 use super::client::Client;
 use super::gate;
 use super::shared::{ConfigView, Shared};
 use super::spec::{Command, READONLY};
+use super::timing::{Untimed, unix_nanos};
 use crate::clients::{Marks, Topic, TrackingMode};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, StripeSet};
@@ -25,12 +24,6 @@ pub enum Origin {
     Wakeup,
 }
 
-#[inline]
-pub fn unix_nanos() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-    since_epoch.map_or(0, |time| time.as_nanos() as i64)
-}
-
 pub struct Context<'a> {
     pub server: &'a Shared,
     pub db: Db<'a>,
@@ -41,6 +34,7 @@ pub struct Context<'a> {
     pub(super) counters: &'a Counters,
     /// The latest reading of the clock. The end of one command serves as the start of the next.
     pub(super) clock_ns: i64,
+    pub(super) untimed: Untimed,
     pub(super) out_of_memory: bool,
 }
 
@@ -66,6 +60,7 @@ impl<'a> Context<'a> {
             origin: Origin::Client,
             counters,
             clock_ns: 0,
+            untimed: Untimed::default(),
             out_of_memory: false,
         };
         context.read_clock();
@@ -156,6 +151,7 @@ impl<'a> Context<'a> {
 
     #[inline]
     pub(super) fn run(&mut self, command: &'static Command, argv: &[&[u8]]) -> bool {
+        let shares_clock = self.start_timing(command, argv);
         let (started_ns, mark) = (self.clock_ns, self.reply.mark());
         let outer = self.db.begin_command();
         let result = (command.handler)(self, Args::new(argv, command.name_words));
@@ -168,12 +164,12 @@ impl<'a> Context<'a> {
         if self.client.peer.has(Marks::TRACKING) && command.flags.contains(READONLY) {
             self.track_reads(command, argv);
         }
-        self.clock_ns = unix_nanos();
-        let took_ns = (self.clock_ns - started_ns).max(0) as u64;
+        let reply_bytes = self.reply.since(mark).len();
+        let took = self.stop_timing(command, started_ns, shares_clock, reply_bytes);
         let calls = u64::from(self.origin != Origin::Wakeup);
         self.counters.add((command.id, CommandStat::Calls), calls);
-        (self.counters).add((command.id, CommandStat::Nanoseconds), took_ns);
-        gate::observe(self, command, argv, Duration::from_nanos(took_ns));
+
+        gate::observe(self, command, argv, took);
         result.is_ok()
     }
 

@@ -12,12 +12,14 @@ mod pause;
 mod registry;
 mod shared;
 pub mod spec;
+mod timing;
 
 pub use args::{Args, Keyword, float, integer};
 pub use batch::{Stop, Turn};
 pub use blocking::Wait;
 pub use client::{Client, Replies, Transaction};
-pub use context::{Context, Origin, unix_nanos};
+pub use context::{Context, Origin};
 pub use pause::Paused;
 pub use registry::Commands;
 pub use shared::{ConfigView, Shared};
+pub use timing::unix_nanos;

@@ -50,6 +50,8 @@ flags! {
         RUNS_QUEUE = 20,
         /// Is allowed to a RESP2 client that has subscriptions.
         WHILE_SUBSCRIBED = 21,
+        /// Like a `FAST` command, takes no time to speak of unless its request or reply is long.
+        BRIEF = 22,
     }
 }
 
@@ -211,6 +213,22 @@ impl Command {
     pub fn accepts(&self, words: usize) -> bool {
         let wanted = self.arity.unsigned_abs() as usize;
         words == wanted || (self.arity < 0 && words > wanted)
+    }
+
+    /// Like [`Self::for_each_key`], and quicker in the usual case of one key that comes first.
+    #[inline(always)]
+    pub fn for_each_key_position(&self, argv: &[&[u8]], mut found: impl FnMut(usize)) {
+        match self.key_specs[..] {
+            [
+                KeySpec::Range {
+                    first: 1,
+                    last: 1,
+                    usage,
+                    ..
+                },
+            ] if usage != NOT_KEY && argv.len() > 1 => found(1),
+            _ => self.for_each_key(argv, |index, _| found(index)),
+        }
     }
 
     /// Gives the position in `argv`, always a valid one, and the use of each key.

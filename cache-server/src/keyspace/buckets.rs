@@ -3,11 +3,16 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::entry::Entry;
+use super::entry::{Entry, prefetch};
+use crate::memory::HUGE_PAGE_BYTES;
 
 const SLOTS: usize = 6;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 const SEGMENT_LEN: usize = HUGE_PAGE_BYTES / size_of::<Bucket>();
+
+#[inline]
+pub fn tag_of(hash: u64) -> u8 {
+    ((hash >> 56) as u8).max(1)
+}
 
 /// Entries fill a chain's slots from the front, and a chain never ends in an empty bucket.
 #[derive(Default)]
@@ -31,6 +36,18 @@ impl Bucket {
             equal &= equal.wrapping_sub(1);
             slot
         })
+    }
+
+    /// Starts loading the entry that `hash` probably leads to, or else the next bucket, which it
+    /// returns.
+    #[inline]
+    pub fn prefetch_towards(&self, hash: u64) -> Option<&Self> {
+        let slot = self.candidates(tag_of(hash)).next();
+        if let Some(entry) = slot.and_then(|slot| self.slots[slot].as_ref()) {
+            entry.prefetch();
+            return None;
+        }
+        self.next.as_deref().inspect(|&next| prefetch(next))
     }
 
     #[inline]

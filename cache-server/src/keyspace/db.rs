@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 
 use super::effects::Unit;
+use super::entry::prefetch;
 use super::locks::{Locks, StripeSet};
 use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
@@ -130,13 +131,24 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn prefetch(&mut self, hashes: &[u64], stripes: StripeSet) {
         self.locks.acquire_free(stripes);
-        let table_of = |hash: u64| {
-            let held = self.locks.holds(self.keyspace.stripes.index_of(hash));
-            held.then(|| (self.table(hash), hash))
-        };
-        let tables = || hashes.iter().copied().filter_map(table_of);
-        tables().for_each(|(table, hash)| table.prefetch_bucket(hash));
-        tables().for_each(|(table, hash)| table.prefetch_entry(hash));
+        let mut buckets: SmallVec<[_; 48]> = SmallVec::new();
+        for &hash in hashes {
+            if self.locks.holds(self.keyspace.stripes.index_of(hash))
+                && let Some(bucket) = self.table(hash).bucket_of(hash)
+            {
+                prefetch(bucket);
+                buckets.push((bucket, hash));
+            }
+        }
+        // Overflow buckets join the end of the line, and so have time to arrive as well.
+        let mut position = 0;
+        while let Some(&(bucket, hash)) = buckets.get(position) {
+            if let Some(next) = bucket.prefetch_towards(hash) {
+                buckets.push((next, hash));
+            }
+            position += 1;
+        }
+        drop(buckets);
         if self.keyspace.stripes.len() > 1 {
             self.unlock();
         }

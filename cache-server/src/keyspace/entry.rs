@@ -317,6 +317,7 @@ impl Entry {
     pub fn prefetch(&self) {
         prefetch(self.0.as_ptr());
         prefetch(self.0.as_ptr().wrapping_add(64));
+        prefetch(self.0.as_ptr().wrapping_add(95));
     }
 }
 

@@ -103,6 +103,17 @@ impl Db<'_> {
         })
     }
 
+    /// Where in memory some entries of each database are. It takes its own lock.
+    pub fn sample_addresses(&mut self, each: usize) -> Result<Vec<usize>> {
+        let stripe = fastrand::usize(..self.keyspace.stripes.len());
+        self.lock(StripeSet::one(stripe))?;
+        let shards = self.locks.get(stripe).shards.iter();
+        let entries = shards.flat_map(|shard| shard.table.entries_from_random(false).take(each));
+        let addresses = entries.map(|entry| entry.key().as_ptr().addr()).collect();
+        self.unlock();
+        Ok(addresses)
+    }
+
     /// A step of defragmentation, which moves entries so that they fill fewer pages. Returns
     /// whether the pass is over.
     pub fn relocate_some(&mut self, cursor: &mut SweepCursor) -> Result<bool> {

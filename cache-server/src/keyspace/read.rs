@@ -10,7 +10,7 @@ use crate::stats::Stat;
 
 impl Db<'_> {
     /// The lookup behind both doors: the key's hash, and its place unless it is missing or expired.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> (u64, Option<Place>) {
         let hash = self.keyspace.hash(key);
         let place = match self.table(hash).find(hash, key) {
@@ -22,7 +22,7 @@ impl Db<'_> {
     }
 
     /// The entry at a place that [`Self::find`] gave, recorded as used if `touch`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn visit(&mut self, hash: u64, place: Place, touch: bool) -> &mut Entry {
         let (usage, now) = (self.usage, self.now);
         let entry = self.table_mut(hash).at(place);

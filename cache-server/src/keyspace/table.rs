@@ -14,8 +14,8 @@
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 
-use super::buckets::{Bucket, Buckets};
-use super::entry::{Entry, prefetch};
+use super::buckets::{Bucket, Buckets, tag_of};
+use super::entry::Entry;
 
 /// The average number of entries per bucket above which the table grows.
 const MOST_PER_BUCKET: usize = 4;
@@ -33,11 +33,6 @@ impl KeyHasher {
         hasher.write(key);
         hasher.finish()
     }
-}
-
-#[inline]
-fn tag_of(hash: u64) -> u8 {
-    ((hash >> 56) as u8).max(1)
 }
 
 /// Where an entry is, until the next insert or removal.
@@ -115,30 +110,11 @@ impl Table {
     }
 
     #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        if let Some(bucket) = self.buckets.get(self.home(hash)) {
-            prefetch(bucket);
-        }
+    pub fn bucket_of(&self, hash: u64) -> Option<&Bucket> {
+        self.buckets.get(self.home(hash))
     }
 
-    /// Worth calling once the bucket has had time to arrive.
-    #[inline]
-    pub fn prefetch_entry(&self, hash: u64) {
-        let Some(bucket) = self.buckets.get(self.home(hash)) else {
-            return;
-        };
-        let slot = bucket.candidates(tag_of(hash)).next();
-        match (
-            slot.and_then(|slot| bucket.slots[slot].as_ref()),
-            &bucket.next,
-        ) {
-            (Some(entry), _) => entry.prefetch(),
-            (None, Some(next)) => prefetch::<Bucket>(&**next),
-            (None, None) => {}
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: u64, key: &[u8]) -> Option<(Place, &Entry)> {
         let home = self.home(hash);
         let (mut bucket, mut depth) = (self.buckets.get(home)?, 0);

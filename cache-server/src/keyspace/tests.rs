@@ -44,7 +44,9 @@ fn change(mut entry: Entry, model: &mut Model, random: &mut Rng) -> Entry {
             entry.set_usage(model.usage);
         }
         3 => match (entry.string_mut(), &mut model.string) {
-            (Ok(actual), Some(expected)) => [actual, expected].into_iter().for_each(|own| own.push(7)),
+            (Ok(actual), Some(expected)) => {
+                [actual, expected].into_iter().for_each(|own| own.push(7))
+            }
             (actual, expected) => assert!(actual.is_err() && expected.is_none()),
         },
         4 => {
@@ -81,7 +83,10 @@ fn entries_keep_their_parts_through_every_change_and_leak_nothing() {
         for _ in 0..12 {
             entry = change(entry, &mut model, random);
             assert!(entry.key() == model.key, "seed {seed}");
-            assert_eq!((entry.deadline(), entry.usage()), (model.deadline, model.usage));
+            assert_eq!(
+                (entry.deadline(), entry.usage()),
+                (model.deadline, model.usage)
+            );
             match entry.value() {
                 Value::String(string) => assert!(Some(string) == model.string.as_deref()),
                 Value::Collection(list) => assert_eq!((list.len(), &model.string), (3, &None)),

@@ -95,20 +95,31 @@ impl Condition<'_> {
     }
 }
 
+/// Redis announces the deadline after the value for SET, and before it for MSETEX.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    SetFirst,
+    ExpireFirst,
+}
+
 /// Stores one string, and logs that with no condition or relative time.
 #[inline]
-fn store(db: &mut Db, key: &[u8], value: &[u8], ttl: Ttl) {
+fn store(db: &mut Db, key: &[u8], value: &[u8], ttl: Ttl, order: Order) {
     if matches!(ttl, Ttl::At(deadline) if deadline <= db.now()) {
         db.delete(key);
         return db.log_as(&[b"DEL", key]);
     }
     db.set_string(key, value, ttl);
-    db.changed(key, Event::string("set"));
+    let mut events = [Event::string("set"), Event::generic("expire")];
+    if matches!(ttl, Ttl::At(_)) && order == Order::ExpireFirst {
+        events.reverse();
+    }
+    db.changed(key, events[0]);
     match ttl {
         Ttl::Clear => db.log_as(&[b"SET", key, value]),
         Ttl::Keep => db.log_as(&[b"SET", key, value, b"KEEPTTL"]),
         Ttl::At(deadline) => {
-            db.notify(key, Event::generic("expire"));
+            db.notify(key, events[1]);
             if db.is_logging() {
                 db.log_as(&[b"SET", key, value, b"PXAT", &print_integer(deadline)]);
             }
@@ -128,7 +139,7 @@ fn set(cx: &mut Context, mut args: Args) -> Result {
     }
     let stores = options.condition.holds(&mut cx.db, key)?;
     if stores {
-        store(&mut cx.db, key, value, ttl);
+        store(&mut cx.db, key, value, ttl, Order::SetFirst);
     }
     match (options.replies_old_value, stores) {
         (true, _) => {}
@@ -147,7 +158,7 @@ fn setnx(cx: &mut Context, mut args: Args) -> Result {
 fn set_expiring(cx: &mut Context, mut args: Args, unit: Unit, command: &str) -> Result {
     let (key, expiry) = (args.bytes()?, Expiry::At(unit, args.bytes()?));
     let ttl = expiry.ttl(command, cx.db.now())?;
-    store(&mut cx.db, key, args.bytes()?, ttl);
+    store(&mut cx.db, key, args.bytes()?, ttl, Order::SetFirst);
     cx.reply.ok();
     Ok(())
 }
@@ -163,7 +174,7 @@ fn psetex(cx: &mut Context, args: Args) -> Result {
 fn getset(cx: &mut Context, mut args: Args) -> Result {
     let key = args.bytes()?;
     cx.reply.bulk_or_null(cx.db.string(key)?);
-    store(&mut cx.db, key, args.bytes()?, Ttl::Clear);
+    store(&mut cx.db, key, args.bytes()?, Ttl::Clear, Order::SetFirst);
     Ok(())
 }
 
@@ -192,7 +203,7 @@ fn store_pairs(db: &mut Db, words: &[&[u8]], condition: Condition, ttl: Ttl) -> 
         }
     }
     for [key, value] in pairs {
-        store(db, key, value, ttl);
+        store(db, key, value, ttl, Order::ExpireFirst);
     }
     Ok(true)
 }
@@ -239,7 +250,7 @@ fn msetex_keys(argv: &[&[u8]], found: &mut dyn FnMut(usize, KeyUse)) {
 }
 
 pub fn commands() -> Vec<Command> {
-    let (stores, replaces) = (WRITE | DENYOOM, OW | UPDATE);
+    let (stores, replaces) = (WRITE | DENYOOM | BRIEF, OW | UPDATE);
     vec![
         Command::new("set", -3, stores, set).key(RW | ACCESS | UPDATE | VARIABLE_FLAGS),
         Command::new("setnx", 3, stores | FAST, setnx).key(OW | INSERT),
