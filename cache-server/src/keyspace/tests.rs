@@ -170,7 +170,7 @@ impl Paired {
         let deadlines = || self.model.values().flatten().map(|&at| i128::from(at));
         assert_eq!(self.table.len(), self.model.len());
         assert_eq!(self.table.deadlines().count, deadlines().count());
-        assert_eq!(self.table.deadlines().sum, deadlines().sum());
+        assert_eq!(self.table.deadlines().sum, deadlines().sum::<i128>());
     }
 }
 

@@ -1,0 +1,57 @@
+//! The command table against Redis's, since clients route and ACLs decide by it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use unstale_tests::{Redis, RedisVersion};
+
+use crate::fixture::{Client, start};
+use crate::wire::{Frame, Wire};
+
+/// Redis's own diagnostics, and what this server has no part of.
+const ABSENT: &[&str] = &[
+    "cluster|",
+    "module|",
+    "pfdebug",
+    "pfselftest",
+    "restore-asking",
+];
+/// The flags that decide when and for whom a command may run.
+const FLAGS: &[&str] = &[
+    "write", "readonly", "denyoom", "admin", "noscript", "blocking", "no_auth",
+];
+
+fn rows(client: &mut Client) -> BTreeMap<String, Vec<String>> {
+    let text = |frame: &Frame| String::from_utf8_lossy(frame.text()).into_owned();
+    let table = client.call("COMMAND");
+    let with_subcommands = |row| std::iter::once(row).chain(Frame::items(row)[9].items());
+    let describe = |row: &Frame| {
+        let parts = row.items();
+        let flags = parts[2].items().iter().map(text);
+        let flags = flags.filter(|flag| FLAGS.contains(&flag.as_str()));
+        let names: BTreeSet<_> = flags.chain(parts[6].items().iter().map(text)).collect();
+        let arity_and_keys = [1, 3, 4, 5].map(|index| text(&parts[index]));
+        (
+            text(&parts[0]),
+            arity_and_keys.into_iter().chain(names).collect(),
+        )
+    };
+    table
+        .items()
+        .iter()
+        .flat_map(with_subcommands)
+        .map(describe)
+        .collect()
+}
+
+#[test]
+fn every_command_of_redis_has_its_arity_keys_flags_and_categories() {
+    let (fixture, redis) = (start(""), Redis::start(RedisVersion::V7_2, &[]));
+    let ours = rows(&mut fixture.client());
+    let mut theirs = rows(&mut Client(Wire::connect(redis.port())));
+    theirs.retain(|name, _| !ABSENT.iter().any(|absent| name.starts_with(absent)));
+    let differences: Vec<_> = (theirs.iter())
+        .filter(|(name, row)| ours.get(*name) != Some(row))
+        .map(|(name, row)| format!("{name}: {:?} is {row:?} in Redis", ours.get(name)))
+        .collect();
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
