@@ -276,15 +276,15 @@ fn bitfield(cx: &mut Context, mut args: Args) -> Result {
 }
 
 /// A BITFIELD that only gets needs only the permission to read.
-fn bitfield_key(argv: &[&[u8]], found: &mut dyn FnMut(usize, KeyUse)) {
+fn bitfield_key(argv: &[&[u8]]) -> KeyUse {
     let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
     let mut rest = &argv[2..];
     loop {
         rest = match rest {
-            [] => return found(1, RO | ACCESS),
+            [] => return RO | ACCESS,
             [word, _, _, rest @ ..] if is(word, "get") => rest,
             [word, _, rest @ ..] if is(word, "overflow") => rest,
-            _ => return found(1, RW | ACCESS | UPDATE),
+            _ => return RW | ACCESS | UPDATE,
         }
     }
 }
@@ -300,7 +300,7 @@ pub fn commands() -> Vec<Command> {
             Command::new("bitop", -4, WRITE | DENYOOM, bitop)
                 .keys(2, 2, 1, OW | UPDATE)
                 .keys(3, -1, 1, RO | ACCESS),
-            Command::new("bitfield", -2, WRITE | DENYOOM, bitfield).found_keys(bitfield_key),
+            Command::new("bitfield", -2, WRITE | DENYOOM, bitfield).varying_key(bitfield_key),
             Command::new("bitfield_ro", -2, READONLY | FAST, bitfield_ro).key(RO | ACCESS),
         ],
     )

@@ -36,6 +36,19 @@ fn write_step(reply: &mut Reply, step: &str, kind: &str, parameters: &[(&str, i6
     }
 }
 
+/// A key whose use varies is shown with the most that may be done to it.
+fn shown_specs(command: &Command) -> impl ExactSizeIterator<Item = KeySpec> {
+    command.key_specs.iter().map(|&spec| match spec {
+        KeySpec::Varying(_) => KeySpec::Range {
+            first: 1,
+            last: 1,
+            step: 1,
+            usage: RW | ACCESS | UPDATE,
+        },
+        other => other,
+    })
+}
+
 fn write_key_spec(reply: &mut Reply, spec: KeySpec) {
     reply.map(3);
     reply.text("flags");
@@ -71,7 +84,7 @@ fn write_key_spec(reply: &mut Reply, spec: KeySpec) {
             );
             write_step(reply, "find_keys", "keynum", &layout);
         }
-        KeySpec::Found(_) => {
+        KeySpec::Varying(_) | KeySpec::Found(_) => {
             write_key_use(reply, KeyUse::empty());
             write_step(reply, "begin_search", "unknown", &[]);
             write_step(reply, "find_keys", "unknown", &[]);
@@ -81,7 +94,7 @@ fn write_key_spec(reply: &mut Reply, spec: KeySpec) {
 
 /// The first key, last key and step of those keys that are at fixed positions.
 fn fixed_keys(command: &Command) -> [i64; 3] {
-    let ranges = command.key_specs.iter().filter_map(|spec| match *spec {
+    let ranges = shown_specs(command).filter_map(|spec| match spec {
         KeySpec::Range {
             first, last, step, ..
         } => Some([first as i64, last as i64, step as i64]),
@@ -94,7 +107,7 @@ fn fixed_keys(command: &Command) -> [i64; 3] {
 fn write_info(reply: &mut Reply, command: &Command) {
     let public = command.flags & Flags::from_bits_retain(EXCLUSIVE.bits() - 1);
     let mut flags = lower_names(public.iter_names().map(|(name, _)| name), "");
-    if (command.key_specs.iter()).any(|spec| !matches!(spec, KeySpec::Range { .. })) {
+    if shown_specs(command).any(|spec| !matches!(spec, KeySpec::Range { .. })) {
         flags.push("movablekeys".to_owned());
     }
     let categories = command.categories.iter_names().map(|(name, _)| name);
@@ -107,7 +120,7 @@ fn write_info(reply: &mut Reply, command: &Command) {
     // Tips are for spreading a command over a cluster.
     reply.set(0);
     reply.set(command.key_specs.len());
-    (command.key_specs.iter()).for_each(|&spec| write_key_spec(reply, spec));
+    shown_specs(command).for_each(|spec| write_key_spec(reply, spec));
     match command.subcommands.len() {
         0 => reply.set(0),
         len => reply.array(len),

@@ -72,33 +72,28 @@ fn module_list(cx: &mut Context, _: Args) -> Result {
 }
 
 fn refusals() -> Vec<Command> {
-    let refuse = |handler: Handler| {
-        move |(name, arity)| Command::new(name, arity, ADMIN | NOSCRIPT, handler)
-    };
-    let on_disk = [
-        ("save", 1),
-        ("bgsave", -1),
-        ("bgrewriteaof", 1),
-        ("lastsave", 1),
-        ("waitaof", 4),
-    ];
-    let replicated = [
-        ("sync", 1),
-        ("psync", -3),
-        ("replconf", -1),
-        ("failover", -1),
-        ("migrate", -6),
-    ];
-    let clustered = [
-        ("cluster", -2),
-        ("asking", 1),
-        ("readonly", 1),
-        ("readwrite", 1),
-    ];
-    let mut rows = Vec::from(on_disk.map(refuse(|_, _| Err(NO_PERSISTENCE))));
-    rows.extend(replicated.map(refuse(|_, _| Err(NO_REPLICATION))));
-    rows.extend(clustered.map(refuse(|_, _| Err(NO_CLUSTER))));
-    rows
+    let on_disk = |name, arity, flags| Command::new(name, arity, flags, |_, _| Err(NO_PERSISTENCE));
+    let copies = |name, arity, flags| Command::new(name, arity, flags, |_, _| Err(NO_REPLICATION));
+    let clustered = |name, arity, flags| Command::new(name, arity, flags, |_, _| Err(NO_CLUSTER));
+    let (admin, dangerous) = (ADMIN | NOSCRIPT, Category::DANGEROUS);
+    vec![
+        on_disk("save", 1, admin),
+        on_disk("bgsave", -1, admin),
+        on_disk("bgrewriteaof", 1, admin),
+        on_disk("lastsave", 1, FAST).category(Category::ADMIN | dangerous),
+        on_disk("waitaof", 4, NOSCRIPT).category(Category::CONNECTION),
+        copies("sync", 1, admin),
+        copies("psync", -3, admin),
+        copies("replconf", -1, admin),
+        copies("failover", -1, admin),
+        copies("migrate", -6, WRITE)
+            .keys(3, 3, 1, RW | ACCESS | DELETE)
+            .category(Category::KEYSPACE | dangerous),
+        clustered("cluster", -2, Flags::empty()),
+        clustered("asking", 1, FAST).category(Category::CONNECTION),
+        clustered("readonly", 1, FAST).category(Category::CONNECTION),
+        clustered("readwrite", 1, FAST).category(Category::CONNECTION),
+    ]
 }
 
 pub fn commands() -> Vec<Command> {

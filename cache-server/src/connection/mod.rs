@@ -117,14 +117,17 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let queued = self.client.transaction.as_ref();
         let waiting =
             self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
-        let held = self.input.capacity() + self.output.buffer().capacity();
-        self.backlog.account(self.server, held);
+        self.backlog.account(self.server, self.held_bytes());
         self.server.meter.publish();
         let (peer, unsent) = (&self.client.peer, self.unsent());
         match (self.backlog).is_within_limits(self.server, &self.config, peer, waiting, unsent) {
             true => next,
             false => Poll::Ready(Next::Close),
         }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.input.capacity() + self.output.capacity()
     }
 
     fn unsent(&self) -> usize {
@@ -149,6 +152,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         let ran = is_ready(self);
         if ran {
+            if self.input.capacity() > buffer::LARGEST_SHARED {
+                self.backlog.account(self.server, self.held_bytes());
+            }
             self.run();
         }
         if self.stop != Stop::Closing {
@@ -304,6 +310,11 @@ impl<S> Drop for Connection<'_, S> {
             &mut self.output,
             &mut self.config,
         );
+        let keyspace = &self.server.keyspace;
+        // If a busy script's locks are free, it has panicked.
+        if keyspace.is_busy() && cx.db.lock(keyspace.all_stripes()).is_ok() {
+            keyspace.set_busy(false);
+        }
         // If a busy script has the locks, the place in line goes when its turn comes.
         let _ = cx.stop_waiting();
         cx.withdraw();

@@ -68,8 +68,6 @@ flags! {
         DELETE = 7,
         /// A shard channel, which clients route like a key.
         NOT_KEY = 8,
-        /// The key is only overwritten, unless the command has the option GET or IFEQ.
-        VARIABLE_FLAGS = 9,
     }
 }
 
@@ -120,6 +118,8 @@ pub enum KeySpec {
         count_at: usize,
         usage: KeyUse,
     },
+    /// The first argument, whose use depends on the others.
+    Varying(fn(&[&[u8]]) -> KeyUse),
     Found(KeyFinder),
 }
 
@@ -190,14 +190,21 @@ impl Command {
         self
     }
 
+    pub fn varying_key(mut self, usage: fn(&[&[u8]]) -> KeyUse) -> Self {
+        self.key_specs.push(KeySpec::Varying(usage));
+        self
+    }
+
     pub fn found_keys(mut self, finder: KeyFinder) -> Self {
         self.key_specs.push(KeySpec::Found(finder));
         self
     }
 
-    /// Adds categories, to subcommands too.
+    /// Adds categories, to subcommands too. A mere container has none of its own.
     pub fn category(mut self, categories: Category) -> Self {
-        self.categories |= categories;
+        if self.subcommands.is_empty() || self.accepts(1) {
+            self.categories |= categories;
+        }
         for subcommand in &mut self.subcommands {
             subcommand.categories |= categories;
         }
@@ -227,6 +234,7 @@ impl Command {
                     ..
                 },
             ] if usage != NOT_KEY && argv.len() > 1 => found(1),
+            [KeySpec::Varying(_)] if argv.len() > 1 => found(1),
             _ => self.for_each_key(argv, |index, _| found(index)),
         }
     }
@@ -250,6 +258,7 @@ impl Command {
                     let end = count_at + 1 + count.unwrap_or(0).max(0) as usize;
                     (count_at + 1, end, 1, usage)
                 }
+                KeySpec::Varying(usage) => (1, 2, 1, usage(argv)),
                 KeySpec::Found(finder) => {
                     finder(argv, &mut |index, usage| {
                         if index < argv.len() {
@@ -259,26 +268,11 @@ impl Command {
                     continue;
                 }
             };
-            let usage = match usage.contains(VARIABLE_FLAGS) {
-                true => set_usage(argv),
-                false => usage,
-            };
             while index < end.min(argv.len()) && !usage.contains(NOT_KEY) {
                 found(index, usage);
                 index += step;
             }
         }
-    }
-}
-
-/// Lets a user who may only write a key use plain SET on it.
-#[inline]
-fn set_usage(argv: &[&[u8]]) -> KeyUse {
-    let reads =
-        |word: &&[u8]| word.eq_ignore_ascii_case(b"get") || word.eq_ignore_ascii_case(b"ifeq");
-    match argv.iter().skip(3).any(reads) {
-        true => RW | ACCESS | UPDATE,
-        false => OW | UPDATE,
     }
 }
 

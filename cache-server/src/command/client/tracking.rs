@@ -50,7 +50,7 @@ impl<'a> Options<'a> {
         } else if self.broadcast && (self.opt_in || self.opt_out) {
             "ERR OPTIN and OPTOUT are not compatible with BCAST"
         } else if self.opt_in && self.opt_out {
-            "ERR You can't use both OPTIN and OPTOUT"
+            "ERR You can't specify both OPTIN mode and OPTOUT mode"
         } else if self.opt_in && old == Some(OptOut) || self.opt_out && old == Some(OptIn) {
             "ERR You can't switch OPTIN/OPTOUT mode before disabling tracking for this client, \
              and then re-enabling it with a different mode."

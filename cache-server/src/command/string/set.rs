@@ -149,6 +149,15 @@ fn set(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
+/// Lets a user who may only write a key use plain SET on it.
+fn set_key(argv: &[&[u8]]) -> KeyUse {
+    let reads = |word: &&[u8]| matches!(&*Keyword::of(word), "get" | "ifeq");
+    match argv.iter().skip(3).any(reads) {
+        true => RW | ACCESS | UPDATE,
+        false => OW | UPDATE,
+    }
+}
+
 fn setnx(cx: &mut Context, mut args: Args) -> Result {
     let stored = store_pairs(&mut cx.db, args.rest(), Condition::Missing, Ttl::Clear)?;
     cx.reply.count(stored.into());
@@ -252,7 +261,7 @@ fn msetex_keys(argv: &[&[u8]], found: &mut dyn FnMut(usize, KeyUse)) {
 pub fn commands() -> Vec<Command> {
     let (stores, replaces) = (WRITE | DENYOOM | BRIEF, OW | UPDATE);
     vec![
-        Command::new("set", -3, stores, set).key(RW | ACCESS | UPDATE | VARIABLE_FLAGS),
+        Command::new("set", -3, stores, set).varying_key(set_key),
         Command::new("setnx", 3, stores | FAST, setnx).key(OW | INSERT),
         Command::new("setex", 4, stores, setex).key(replaces),
         Command::new("psetex", 4, stores, psetex).key(replaces),
