@@ -1,5 +1,11 @@
 //! The `unstale` binary against real services, a module per topic.
 
+mod chaos;
+mod crashes;
+mod docker;
+mod exact_keys;
+mod refusals;
+
 /// The binary under test.
 pub const UNSTALE: &str = env!("CARGO_BIN_EXE_unstale");
 

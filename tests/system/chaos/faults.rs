@@ -1,0 +1,113 @@
+//! What goes wrong, and when: a plan that depends on the seed alone.
+
+use std::time::Duration;
+
+use rand::prelude::*;
+
+pub const LONGEST_CACHE_FREEZE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    MySql,
+    Kafka,
+    /// An index into the deployment's `unstale` processes.
+    Role(usize),
+    /// Restarts from its last snapshot.
+    Redis,
+    /// Restarts empty.
+    IncludedServer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    Kill,
+    Freeze,
+    /// SIGTERM.
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// The faults strike together, and are mended together.
+    Faults(Vec<(Target, Harm)>, Duration),
+    Calm(Duration),
+    /// Waits for the pipeline to work, so that the next fault finds changes in flight.
+    Recover,
+    /// Redis saves the state that it will go back to.
+    Snapshot,
+}
+
+/// Deals faults from a shuffled deck, so that even a short run meets most kinds.
+pub struct Dealer {
+    random: StdRng,
+    deck: Vec<(Target, Harm)>,
+    undealt: Vec<(Target, Harm)>,
+}
+
+impl Dealer {
+    pub fn new(random: StdRng, roles: usize, has_kafka: bool) -> Self {
+        let mut targets = vec![Target::MySql, Target::Redis, Target::IncludedServer];
+        targets.extend(has_kafka.then_some(Target::Kafka));
+        targets.extend((0..roles).map(Target::Role));
+        let harms = |target| [(target, Harm::Kill), (target, Harm::Freeze)];
+        let mut deck: Vec<_> = targets.into_iter().flat_map(harms).collect();
+        deck.extend((0..roles).map(|role| (Target::Role(role), Harm::Stop)));
+        let undealt = Vec::new();
+        Self {
+            random,
+            deck,
+            undealt,
+        }
+    }
+
+    /// How many faults make one of each kind.
+    pub fn kinds(&self) -> usize {
+        self.deck.len()
+    }
+
+    pub fn plan(&mut self, faults: usize) -> Vec<Step> {
+        let mut steps = vec![Step::Calm(Duration::from_secs(1)), Step::Snapshot];
+        let mut together: Vec<(Target, Harm)> = Vec::new();
+        for _ in 0..faults {
+            let fault = self.deal();
+            let overlaps = together.len() < 3
+                && together.iter().all(|(target, _)| *target != fault.0)
+                && self.random.random_ratio(1, 2);
+            if !overlaps && !together.is_empty() {
+                self.strike(std::mem::take(&mut together), &mut steps);
+            }
+            together.push(fault);
+        }
+        self.strike(together, &mut steps);
+        steps
+    }
+
+    fn deal(&mut self) -> (Target, Harm) {
+        if self.undealt.is_empty() {
+            self.undealt = self.deck.clone();
+            self.undealt.shuffle(&mut self.random);
+        }
+        self.undealt.pop().unwrap()
+    }
+
+    fn strike(&mut self, faults: Vec<(Target, Harm)>, steps: &mut Vec<Step>) {
+        let freezes_cache = [Target::Redis, Target::IncludedServer]
+            .iter()
+            .any(|cache| faults.contains(&(*cache, Harm::Freeze)));
+        // A long fault outlasts W, the reader's lock and the worker's group membership.
+        let outage = match self.random.random_range(0..25) {
+            0 if !freezes_cache => Duration::from_secs(13),
+            0..4 => LONGEST_CACHE_FREEZE,
+            _ => Duration::from_millis(self.random.random_range(0..700)),
+        };
+        let calm = Duration::from_millis(self.random.random_range(0..1500));
+        steps.push(Step::Faults(faults, outage));
+        if self.random.random_ratio(1, 2) {
+            steps.push(Step::Recover);
+        }
+        steps.push(Step::Calm(calm));
+        if self.random.random_ratio(1, 8) {
+            steps.push(Step::Snapshot);
+        }
+    }
+}

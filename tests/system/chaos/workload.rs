@@ -1,0 +1,213 @@
+//! An application: writers, cache-aside readers, and the comparison of their cache with MySQL.
+//!
+//! Writers work on a window of ids that keeps moving on. A row is therefore soon left alone for
+//! good, and no later change can repair a key whose invalidation was missed.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rand::prelude::*;
+use redis::{Commands, Connection};
+use unstale_tests::{MySql, Redis, Session};
+
+use super::faults::LONGEST_CACHE_FREEZE;
+use super::{W, seeded};
+
+pub const SCHEMA: &str = "
+    CREATE DATABASE shop;
+    CREATE TABLE shop.items (id INT PRIMARY KEY, slug INT UNIQUE, version BIGINT);
+    CREATE TABLE shop.parts (item_id INT, place INT, version BIGINT, PRIMARY KEY (item_id, place),
+      FOREIGN KEY (item_id) REFERENCES shop.items (id) ON DELETE CASCADE);
+    CREATE TABLE shop.notes (id INT PRIMARY KEY, version BIGINT)";
+
+pub const MAPPING: &str = "
+    [[rule]]
+    table = 'shop.items'
+    delete = ['item:{id}', 'slug:{slug}']
+
+    [[rule]]
+    table = 'shop.parts'
+    delete = ['part:{item_id}:{place}']
+
+    [[rule]]
+    table = 'shop.notes'
+    delete = ['note:{id}']";
+
+/// Each gives keys and their right values, with the id of the item that they belong to.
+const VIEWS: [&str; 4] = [
+    "SELECT id, CONCAT('item:', id) AS name, version FROM shop.items",
+    "SELECT id, CONCAT('slug:', slug) AS name, version FROM shop.items",
+    "SELECT item_id AS id, CONCAT('part:', item_id, ':', place) AS name, version FROM shop.parts",
+    "SELECT id, CONCAT('note:', id) AS name, version FROM shop.notes",
+];
+const NO_ROW: &str = "no row";
+const WINDOW: u64 = 16;
+const COMMITS_PER_ID: u64 = 3;
+
+#[derive(Default)]
+pub struct Workload {
+    pub stopped: AtomicBool,
+    pub commits: AtomicU64,
+    pub fills: AtomicU64,
+}
+
+struct Fill {
+    key: String,
+    value: String,
+    read_at: Instant,
+    delay: Duration,
+}
+
+impl Workload {
+    pub fn write(&self, mysql: &MySql, seed: u64) {
+        let mut random = seeded(seed);
+        self.reconnecting(|| {
+            let mut session = Session::connect(mysql.root())?;
+            while !self.stopped.load(Relaxed) {
+                let id = self.window_start() + random.random_range(0..WINDOW);
+                session.try_execute(&change(id, &mut random))?;
+                self.commits.fetch_add(1, Relaxed);
+                sleep(Duration::from_millis(15));
+            }
+            Ok(())
+        });
+    }
+
+    /// One fill in five is stored late, so that invalidations overtake it.
+    pub fn read(&self, mysql: &MySql, cache: &Redis, seed: u64) {
+        let mut random = seeded(seed);
+        let mut fills = Vec::new();
+        self.reconnecting(|| {
+            let mut session = Session::connect(mysql.root())?;
+            let mut connection = cache.try_connection()?;
+            while !self.stopped.load(Relaxed) {
+                // Reaching past the window caches rows that are about to change.
+                let id = self.window_start() + random.random_range(0..2 * WINDOW);
+                let (key, query) = lookup(id, &mut random);
+                if !connection.exists(&key)? {
+                    let read_at = Instant::now();
+                    let row = session.try_rows(&query)?.into_iter().flatten().flatten();
+                    let value = row.map(String::from_utf8).next().transpose()?;
+                    let longest = if random.random_ratio(1, 5) { 3000 } else { 0 };
+                    fills.push(Fill {
+                        key,
+                        value: value.unwrap_or_else(|| NO_ROW.into()),
+                        read_at,
+                        delay: Duration::from_millis(random.random_range(0..=longest)),
+                    });
+                }
+                self.store_due(&mut fills, &mut connection)?;
+                sleep(Duration::from_millis(3));
+            }
+            Ok(())
+        });
+    }
+
+    fn store_due(&self, fills: &mut Vec<Fill>, cache: &mut Connection) -> redis::RedisResult<()> {
+        for fill in fills.extract_if(.., |fill| fill.read_at.elapsed() >= fill.delay) {
+            // A SET may yet sit in a frozen cache's socket, and must be younger than W when it runs.
+            if fill.read_at.elapsed() < W - LONGEST_CACHE_FREEZE - Duration::from_secs(2) {
+                let () = cache.set(fill.key, fill.value)?;
+                self.fills.fetch_add(1, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    fn window_start(&self) -> u64 {
+        self.commits.load(Relaxed) / COMMITS_PER_ID
+    }
+
+    /// Errors are expected: servers die, and transactions deadlock.
+    fn reconnecting(&self, mut work: impl FnMut() -> Result<(), Box<dyn Error>>) {
+        while work().is_err() && !self.stopped.load(Relaxed) {
+            sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+fn change(id: u64, random: &mut StdRng) -> String {
+    let version: u32 = random.random();
+    // Each item has two slugs to alternate between.
+    let slug = 2 * id + random.random_range(0..2);
+    let item = format!(
+        "INSERT INTO shop.items VALUES ({id}, {slug}, {version})
+         ON DUPLICATE KEY UPDATE slug = {slug}, version = {version}"
+    );
+    match random.random_range(0..2000) {
+        0 => "TRUNCATE shop.notes".into(),
+        1 => "ALTER TABLE shop.notes MODIFY version BIGINT FIRST".into(),
+        2 => "ALTER TABLE shop.notes MODIFY id INT FIRST".into(),
+        3 => "FLUSH BINARY LOGS".into(),
+        4..100 => format!("BEGIN; {item}; ROLLBACK"),
+        100..200 => format!("DELETE FROM shop.items WHERE id = {id}"),
+        200..400 => {
+            format!("UPDATE shop.items SET version = {version} WHERE id BETWEEN {id} AND {id} + 3")
+        }
+        400..800 => {
+            format!("BEGIN; {item}; REPLACE INTO shop.parts VALUES ({id}, 1, {version}); COMMIT")
+        }
+        800..1200 => format!("REPLACE INTO shop.notes (id, version) VALUES ({id}, {version})"),
+        _ => item,
+    }
+}
+
+/// A key, and the query for its value.
+fn lookup(id: u64, random: &mut StdRng) -> (String, String) {
+    let view = random.random_range(0..VIEWS.len());
+    let key = match view {
+        0 => format!("item:{id}"),
+        1 => format!("slug:{}", 2 * id + random.random_range(0..2)),
+        2 => format!("part:{id}:1"),
+        _ => format!("note:{id}"),
+    };
+    let view = VIEWS[view];
+    let query = format!("SELECT version FROM ({view}) AS v WHERE id = {id} AND name = '{key}'");
+    (key, query)
+}
+
+/// Keys that no rule owns, though some come close.
+pub fn bystanders() -> impl Iterator<Item = String> {
+    (0..200).flat_map(|id| {
+        [
+            format!("item:{id}:bystander"),
+            format!("note:bystander{id}"),
+            format!("part:{id}:bystander"),
+            format!("bystander:{id}"),
+        ]
+    })
+}
+
+/// The right value of every key that has a row.
+pub fn truth(mysql: &MySql) -> HashMap<String, String> {
+    let rows = mysql.session().rows(&VIEWS.join(";"));
+    (rows.into_iter().map(|row| (row[1].clone(), row[2].clone()))).collect()
+}
+
+/// The application's keys in a cache, with their values.
+pub fn cached(cache: &Redis) -> Vec<(String, String)> {
+    let mut keys = Vec::from_iter(cache.keys("*"));
+    keys.retain(|key| !key.contains("bystander") && !key.starts_with("unstale:"));
+    let mut connection = cache.connection();
+    let get = |keys| {
+        redis::cmd("MGET")
+            .arg(keys)
+            .query::<Vec<Option<String>>>(&mut connection)
+    };
+    let values: Vec<_> = keys
+        .chunks(1000)
+        .map(get)
+        .flat_map(Result::unwrap)
+        .collect();
+    let present = |(key, value): (String, Option<String>)| Some((key, value?));
+    keys.into_iter().zip(values).filter_map(present).collect()
+}
+
+/// Says what is wrong with a cached value, if anything.
+pub fn staleness(truth: &HashMap<String, String>, key: &str, value: &str) -> Option<String> {
+    let right = truth.get(key).map_or(NO_ROW, String::as_str);
+    (value != right).then(|| format!("{key} holds {value}, and MySQL has {right}"))
+}
