@@ -69,7 +69,8 @@ pub(crate) struct Translator {
     xa: XaTransactions,
     flavor: Flavor,
     folds_names: bool,
-    /// Which names that statements have written to are views or have triggers.
+    has_seen_statements: bool,
+    /// Which names in such statements are views or functions, or have triggers.
     writes_elsewhere: HashMap<TableName, bool>,
     /// When the latest transaction was written, in seconds by the server's clock.
     pub latest_timestamp: u32,
@@ -94,6 +95,7 @@ impl Translator {
             xa: XaTransactions::new(from.prepared, options.spool_dir.clone()),
             flavor: server.flavor,
             folds_names: server.folds_names,
+            has_seen_statements: false,
             writes_elsewhere: HashMap::new(),
             latest_timestamp: 0,
             context,

@@ -86,6 +86,14 @@ impl Translator {
 
     async fn write(&mut self, tables: Vec<TableName>) -> Result<()> {
         self.catalog.events += 1;
+        if !std::mem::replace(&mut self.has_seen_statements, true) {
+            tracing::warn!(
+                source = self.context.source(),
+                "a session logs its writes as statements. They sweep the mapped tables that they \
+                 name, and their triggers are seen only with the TRIGGER privilege. \
+                 Have that session use binlog_format=ROW"
+            );
+        }
         for name in tables {
             let name = folded(name, self.folds_names);
             let writes_elsewhere = match self.writes_elsewhere.get(&name) {
