@@ -30,7 +30,7 @@ impl Deployment {
     /// The least that runs: one source, one cache, one mapping file and no broker.
     pub fn new(binary: impl Into<PathBuf>, source: &MySql, cache_url: &str, mapping: &str) -> Self {
         let deployment = Self {
-            binary: binary.into(),
+            binary: std::path::absolute(binary.into()).unwrap(),
             settings: Table::new(),
             environment: Vec::new(),
             directory: scratch("deployment"),
