@@ -4,15 +4,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use rdkafka::consumer::BaseConsumer;
 use tracing::warn;
 
 use super::describe::Description;
-use super::gaps;
 use super::health::Health;
 use super::options::KafkaOptions;
 use super::producer::Producer;
 use super::store::KafkaStore;
 use super::topics::{Limits, Topics};
+use super::{fetch, gaps};
 use crate::entries::change;
 use crate::lane::{MESSAGE_BYTES, new_log_id};
 use crate::{Error, Lane, Result, Topic};
@@ -55,7 +56,7 @@ impl Cluster {
 
     /// Gives up soon, and makes nothing.
     pub(super) async fn attach(options: KafkaOptions) -> Result<Option<Arc<Cluster>>> {
-        let producer = connect(&options, Some(Duration::from_secs(8)))?;
+        let producer = connect(&options, Some(Duration::from_secs(12)))?;
         match Topics::new(&options, &producer).find(true).await? {
             Some(found) => Ok(Some(Arc::new(
                 Cluster::open(options, producer, found).await?,
@@ -118,6 +119,19 @@ impl Cluster {
             (self.partitions).fetch_max(lane.partition + 1, Ordering::Relaxed);
         }
         lane.partition < self.partitions(lane.topic)
+    }
+
+    pub(super) async fn committed(&self, lane: Lane) -> Result<Option<u64>> {
+        let (options, health) = (&self.options, &self.producer.health);
+        let (config, name) = (options.bystander(lane.topic), options.name(lane.topic));
+        let what = format!("read the committed offsets of {name}");
+        let context = health.clone();
+        let request = move || {
+            let consumer: BaseConsumer<_> = config.create_with_context(context.clone())?;
+            let answer = fetch::committed(&consumer, &name, lane.partition);
+            answer.map_err(|error| fetch::group_refusal(&consumer).unwrap_or(error))
+        };
+        health.retry(&what, request).await
     }
 
     /// Records a gap for each topic that is not the one that the store knew by its name.

@@ -7,6 +7,7 @@ use std::ffi::{CStr, CString};
 
 use rdkafka::ClientContext;
 use rdkafka::bindings as c;
+use rdkafka::bindings::rd_kafka_AclOperation_t as Right;
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaAdminOp;
@@ -18,6 +19,8 @@ pub(super) struct Description {
     /// The same for all topics on brokers before 2.8.
     pub(super) id: String,
     pub(super) partitions: u32,
+    /// False only if the broker says that this account may not both read and write it.
+    pub(super) is_usable: bool,
 }
 
 /// A librdkafka object and the function that frees it.
@@ -91,6 +94,10 @@ fn request<C: ClientContext>(
             reason.as_mut_ptr(),
             reason.len(),
         );
+        let _refusal = Owned(
+            c::rd_kafka_AdminOptions_set_include_authorized_operations(options.0, 1),
+            c::rd_kafka_error_destroy,
+        );
         c::rd_kafka_DescribeTopics(handle, topics.0, options.0, queue.0);
         Owned(
             c::rd_kafka_queue_poll(queue.0, 2 * milliseconds),
@@ -115,12 +122,19 @@ unsafe fn read(topic: *const c::rd_kafka_TopicDescription_t) -> KafkaResult<Opti
         }
         let mut partitions = 0;
         c::rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+        let mut count = 0;
+        let rights = c::rd_kafka_TopicDescription_authorized_operations(topic, &mut count);
+        // Read as numbers, since a newer broker may name a right that the enum lacks.
+        let has = |right| (0..count).any(|index| *rights.cast::<u32>().add(index) == right as u32);
+        let is_usable = rights.is_null()
+            || has(Right::RD_KAFKA_ACL_OPERATION_READ) && has(Right::RD_KAFKA_ACL_OPERATION_WRITE);
         let id = c::rd_kafka_TopicDescription_topic_id(topic);
         let high = c::rd_kafka_Uuid_most_significant_bits(id);
         let low = c::rd_kafka_Uuid_least_significant_bits(id);
         Ok(Some(Description {
             id: format!("{high:016x}{low:016x}"),
             partitions: partitions as u32,
+            is_usable,
         }))
     }
 }

@@ -114,3 +114,9 @@ pub(super) fn committed<C: ConsumerContext>(
     }
     Ok(None)
 }
+
+/// Without rights on its group a consumer's requests only time out. The cause is in its queue.
+pub(super) fn group_refusal(consumer: &BaseConsumer<Health>) -> Option<KafkaError> {
+    let mut errors = std::iter::from_fn(|| consumer.poll(POLL_TIME)?.err()).take(10);
+    errors.find(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed))
+}

@@ -170,9 +170,15 @@ impl ClientContext for Health {
 
     fn error(&self, error: KafkaError, reason: &str) {
         // A broker that goes down in the middle of a handshake is reported as a refusal too.
-        let hung_up = ["Disconnected", "reset by peer", "transport", "imed out"]
-            .iter()
-            .any(|sign| reason.contains(sign));
+        let hung_up = [
+            "Disconnected",
+            "reset by peer",
+            "unexpected eof",
+            "transport",
+            "imed out",
+        ]
+        .iter()
+        .any(|sign| reason.contains(sign));
         let starting = !hung_up && !self.0.accepted.load(Ordering::Relaxed);
         match error.rdkafka_error_code() {
             Some(Code::Authentication) if starting => self.fail(format!(

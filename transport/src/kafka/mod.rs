@@ -19,8 +19,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rdkafka::consumer::BaseConsumer;
-
 use cluster::Cluster;
 pub(crate) use cursor::KafkaCursor;
 pub use options::KafkaOptions;
@@ -42,7 +40,12 @@ impl KafkaLog {
     }
 
     pub(crate) async fn attach(options: KafkaOptions) -> Result<Option<KafkaLog>> {
-        Ok(Cluster::attach(options).await?.and_then(KafkaLog::identify))
+        let Some(cluster) = Cluster::attach(options).await? else {
+            return Ok(None);
+        };
+        // Shows a missing right on the groups, which otherwise only a subscriber would meet.
+        cluster.committed(Topic::Changes.lane(0)).await?;
+        Ok(KafkaLog::identify(cluster))
     }
 
     fn identify(cluster: Arc<Cluster>) -> Option<KafkaLog> {
@@ -99,14 +102,6 @@ impl KafkaLog {
     }
 
     pub(crate) async fn committed(&self, lane: Lane) -> Result<Option<u64>> {
-        let (options, health) = (&self.cluster.options, &self.cluster.producer.health);
-        let (config, name) = (options.bystander(lane.topic), options.name(lane.topic));
-        let what = format!("read the committed offsets of {name}");
-        let context = health.clone();
-        let request = move || {
-            let consumer: BaseConsumer<_> = config.create_with_context(context.clone())?;
-            fetch::committed(&consumer, &name, lane.partition)
-        };
-        health.retry(&what, request).await
+        self.cluster.committed(lane).await
     }
 }

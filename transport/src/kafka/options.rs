@@ -1,6 +1,7 @@
 //! What the user says about Kafka, and the librdkafka settings that follow for each kind of client.
 
 use std::collections::BTreeMap;
+use std::env;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -142,6 +143,10 @@ impl KafkaOptions {
         config.set("bootstrap.servers", &self.brokers);
         for (name, value) in COMMON.iter().chain(role) {
             config.set(*name, *value);
+        }
+        if !self.settings.contains_key("ssl.ca.pem") && env::var_os("SSL_CERT_FILE").is_none() {
+            // The built-in OpenSSL does not know where this system keeps its authorities.
+            config.set("ssl.ca.location", "probe");
         }
         config.extend(self.settings.clone());
         config.set_log_level(match self.settings.contains_key("debug") {

@@ -52,6 +52,13 @@ impl<'a> Topics<'a> {
     pub(super) async fn find(&self, dry_run: bool) -> Result<Option<Vec<Description>>> {
         let found = self.producer.describe(&self.names).await?;
         let topics = self.names.iter().zip(&found);
+        let is_barred =
+            |found: &Option<Description>| found.as_ref().is_some_and(|it| !it.is_usable);
+        if let Some((name, _)) = topics.clone().find(|(_, found)| is_barred(found)) {
+            return Err(Error::Kafka(format!(
+                "cannot use the topic {name}; grant Read and Write on it"
+            )));
+        }
         let missing: Vec<_> = topics
             .filter_map(|(name, found)| found.is_none().then_some(name.as_str()))
             .collect();

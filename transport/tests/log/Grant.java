@@ -28,7 +28,10 @@ class Grant {
         List.of(
             allow(AclOperation.READ, ResourceType.TOPIC, prefix),
             allow(AclOperation.WRITE, ResourceType.TOPIC, prefix),
-            allow(AclOperation.READ, ResourceType.GROUP, prefix));
+            allow(AclOperation.READ, ResourceType.GROUP, prefix),
+            allow(AclOperation.READ, ResourceType.TOPIC, "readonly"),
+            allow(AclOperation.READ, ResourceType.TOPIC, "groupless"),
+            allow(AclOperation.WRITE, ResourceType.TOPIC, "groupless"));
     try (Admin admin = Admin.create(Map.of("bootstrap.servers", arguments[0]))) {
       var scram = new ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096);
       var password = new UserScramCredentialUpsertion("app", scram, "sesame");

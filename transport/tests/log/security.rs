@@ -51,7 +51,9 @@ async fn tls_sasl_and_few_rights_suffice_and_mistakes_are_named() {
     };
     let (ours, strangers) = (&certificates.authority, Certificates::generate());
     grant(&kafka, "app.");
-    make_topics(&kafka, "app.changes", &[]).await;
+    for topic in ["app.changes", "readonly", "groupless"] {
+        make_topics(&kafka, topic, &[]).await;
+    }
 
     let log = eventually_async("the grant to apply", async || {
         soon(Log::kafka(options("app.changes", "sesame", ours)))
@@ -66,7 +68,27 @@ async fn tls_sasl_and_few_rights_suffice_and_mistakes_are_named() {
     subscription.close().await;
     assert_eq!(log.committed(Topic::Retry.lane(0)).await.unwrap(), Some(3));
 
+    let groupless = options("groupless", "sesame", ours);
+    let refused = Log::attach_kafka(groupless.clone()).await.err().unwrap();
+    assert!(
+        refused.to_string().contains("Read on the group"),
+        "{refused}"
+    );
+    let log = soon(Log::kafka(groupless)).await.unwrap();
+    append_numbers(&log, Topic::Retry.lane(0), 0..1, 1).await;
+    let refused = soon(log.subscribe(Topic::Retry).await.unwrap().next())
+        .await
+        .unwrap_err();
+    assert!(
+        refused.to_string().contains("Read on the group"),
+        "{refused}"
+    );
+
+    let mut public = options("app.changes", "sesame", ours);
+    public.settings.remove("ssl.ca.location");
     for (options, mend) in [
+        (public, "certificate verify failed"),
+        (options("readonly", "sesame", ours), "grant Read and Write"),
         (options("app.changes", "hunter2", ours), "kafka.password"),
         (
             options("app.changes", "sesame", &strangers.authority),
