@@ -1,6 +1,8 @@
 //! `unstale dlq`: the work that workers gave up. Replaying is what commits it.
 
 use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use unstale_schemas::now_ms;
 use unstale_schemas::pattern::printable;
 use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Kind, Subject};
 use unstale_transport::{Event, Lane, Log, Message, Topic};
@@ -15,6 +17,26 @@ const LETTERS: Lane = Lane {
     partition: 0,
 };
 
+const LAST_REPLAY: &str = "dlq/replayed";
+
+/// Kafka forgets an idle group's offsets after a week, which would bring old letters back.
+#[derive(Default, Serialize, Deserialize)]
+struct LastReplay {
+    end: u64,
+    at_ms: u64,
+}
+
+impl LastReplay {
+    fn load(log: &Log) -> Result<Self> {
+        Ok(log.store().get(LAST_REPLAY)?.unwrap_or_default())
+    }
+
+    /// The time tells a new letter from an old one when the topic has been made again.
+    fn left_out(&self, message: &Message) -> Option<DeadLetter> {
+        Some(letter(message)).filter(|it| message.offset >= self.end || it.at_ms > self.at_ms)
+    }
+}
+
 pub async fn run(settings: &Settings, command: DlqCommand) -> Result<()> {
     let log = attach(settings).await?;
     match command {
@@ -25,7 +47,7 @@ pub async fn run(settings: &Settings, command: DlqCommand) -> Result<()> {
 
 fn letter(message: &Message) -> DeadLetter {
     serde_json::from_slice(&message.body).unwrap_or_else(|_| DeadLetter {
-        at_ms: unstale_schemas::now_ms(),
+        at_ms: now_ms(),
         reason: "Unstale did not write it".to_owned(),
         subject: Subject::Unreadable {
             lane: LETTERS.to_string(),
@@ -37,9 +59,9 @@ fn letter(message: &Message) -> DeadLetter {
 
 async fn list(log: &Log, as_json: bool) -> Result<()> {
     let mut cursor = uncommitted(log, LETTERS).await?;
-    let mut count = 0;
+    let (last, mut count) = (LastReplay::load(log)?, 0);
     while let Some(messages) = cursor.next().await? {
-        for letter in messages.iter().map(letter) {
+        for letter in messages.iter().filter_map(|message| last.left_out(message)) {
             count += 1;
             match as_json {
                 true => say(serde_json::to_string(&letter)?)?,
@@ -94,9 +116,15 @@ async fn replay(log: &Log) -> Result<()> {
     let mut replayed = Replayed::default();
     if log.committed(LETTERS).await?.unwrap_or(0) != end {
         replay_until(log, end, &mut replayed).await?;
-        if log.committed(LETTERS).await? < Some(end) {
-            bail!("the keys are queued, but the log did not record that; they stay listed");
-        }
+        log.store()
+            .put(
+                LAST_REPLAY,
+                &LastReplay {
+                    end,
+                    at_ms: now_ms(),
+                },
+            )
+            .await?;
     }
     say(format!(
         "{} queued for deletion",
@@ -112,6 +140,7 @@ async fn replay(log: &Log) -> Result<()> {
 }
 
 async fn replay_until(log: &Log, end: u64, replayed: &mut Replayed) -> Result<()> {
+    let previous = LastReplay::load(log)?;
     let mut subscription = log.subscribe(Topic::DeadLetters).await?;
     loop {
         let next = match subscription.next().await? {
@@ -125,8 +154,9 @@ async fn replay_until(log: &Log, end: u64, replayed: &mut Replayed) -> Result<()
                 resumes_at
             }
             Event::Messages(_, messages) => {
-                for message in messages.iter().filter(|message| message.offset < end) {
-                    requeue(log, letter(message).subject, replayed).await?;
+                let due = messages.iter().filter(|message| message.offset < end);
+                for letter in due.filter_map(|message| previous.left_out(message)) {
+                    requeue(log, letter.subject, replayed).await?;
                 }
                 log.flush().await?;
                 messages.last().map_or(end, |last| end.min(last.offset + 1))

@@ -18,7 +18,7 @@ fn it_follows_its_logfile_outlives_a_hangup_and_stops_cleanly() {
     assert_eq!(server.query::<String>(&["PING"]), "PONG");
     assert!(server.terminate().success());
     assert_eq!(server.log(), "");
-    assert!(fs::exists(logfile).unwrap());
+    assert!(fs::read_to_string(logfile).unwrap().contains("INFO"));
 
     server.restart();
     assert!(

@@ -1,10 +1,12 @@
 use std::time::Duration;
 
-use unstale_tests::{Deployment, eventually};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions};
+use unstale_tests::{Deployment, Kafka, eventually};
 
 use super::{PRODUCTS, Shop, results};
 
-fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) {
+fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> Deployment {
     let grant = |rules: &str| {
         let words = format!("ACL SETUSER worker {rules}");
         shop.cache.query::<()>(&Vec::from_iter(words.split(' ')));
@@ -41,6 +43,7 @@ fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) {
         results(deployment.run(&["dlq", "list"])),
         "0 dead letters\n"
     );
+    deployment
 }
 
 #[test]
@@ -49,8 +52,20 @@ fn without_a_broker() {
     refused_keys_are_listed_and_replayed(&shop, shop.deploy(PRODUCTS));
 }
 
-#[test]
-fn through_kafka() {
+#[tokio::test]
+async fn through_kafka() {
     let shop = Shop::open();
-    refused_keys_are_listed_and_replayed(&shop, shop.deploy_on_kafka(PRODUCTS));
+    let deployment = refused_keys_are_listed_and_replayed(&shop, shop.deploy_on_kafka(PRODUCTS));
+    let before = results(deployment.run(&["dlq", "list", "--json"]));
+
+    // As Kafka does by itself after a week.
+    let mut config = ClientConfig::new();
+    let admin: AdminClient<_> = config
+        .set("bootstrap.servers", Kafka::shared().brokers())
+        .create()
+        .unwrap();
+    let group = format!("{}.dlq", deployment.topic());
+    let forgotten = admin.delete_groups(&[&group], &AdminOptions::new()).await;
+    assert_eq!(forgotten.unwrap(), [Ok(group)]);
+    assert_eq!(results(deployment.run(&["dlq", "list", "--json"])), before);
 }

@@ -1,6 +1,8 @@
+use std::fs;
 use std::net::TcpStream;
 
-use unstale_tests::{MySql, MySqlVersion, Role, free_port, wait_until};
+use redis::Commands;
+use unstale_tests::{Deployment, MySql, MySqlVersion, Role, free_port, wait_until};
 
 use super::{PRODUCTS, Shop, assert_refused, results};
 
@@ -79,6 +81,36 @@ fn services_that_are_down_are_waited_for_and_hold_up_no_others() {
     shop.cache.fill(["user:1"]);
     other.execute("INSERT INTO crm.users VALUES (1)");
     shop.wait_until_gone("user:1");
+}
+
+#[test]
+fn run_serves_its_cache_behind_the_password() {
+    let shop = Shop::open();
+    let port = free_port();
+    let url = format!("redis://127.0.0.1:{port}");
+    let deployment = Deployment::new(crate::UNSTALE, shop.mysql, &url, &shop.spell(PRODUCTS))
+        .with("cache = { serve = true, password = '${SECRET}', serve_config = 'redis.conf' }")
+        .with_variable("SECRET", "p@ss w/rd");
+    fs::write(deployment.directory().join("redis.conf"), "databases 3\r\n").unwrap();
+    assert!(results(deployment.run(&["check"])).contains("`run` will serve it"));
+    let run = deployment.start("run");
+    results(deployment.run(&["check"]));
+
+    let connect = |url: String| redis::Client::open(url)?.get_connection();
+    assert!(
+        connect(url)
+            .and_then(|mut it| it.get::<_, ()>("product:1"))
+            .is_err()
+    );
+    let mut cache = connect(format!("redis://:p%40ss%20w%2Frd@127.0.0.1:{port}")).unwrap();
+    assert!(redis::cmd("SELECT").arg(3).exec(&mut cache).is_err());
+    cache.set::<_, _, ()>("product:1", "old").unwrap();
+    shop.execute("DELETE FROM DB.products");
+    wait_until("the key to go", || {
+        !cache.exists::<_, bool>("product:1").unwrap()
+    });
+    assert!(run.terminate().success());
+    assert!(!run.log().contains("w/rd"));
 }
 
 #[test]

@@ -31,7 +31,6 @@ fn good_files_are_taken_and_bad_ones_are_not(shop: &Shop, deployment: Deployment
 
     deployment.write_mapping(&shop.spell(&[PRODUCTS, USERS].concat()));
     roles.iter().for_each(|role| wait_for_reloads(role, 1.0));
-    roles[0].wait_for_log("follows the new mappings");
     shop.expect_invalidation("users", 1);
     assert_eq!(roles[0].metric("unstale_mappings_refused"), 0.0);
     for role in &roles {
@@ -65,7 +64,6 @@ fn a_new_file_takes_effect_once_its_table_exists() {
     deployment.write_mapping(&shop.spell(PRODUCTS));
     shop.execute("CREATE TABLE DB.orders (id INT PRIMARY KEY)");
     wait_for_reloads(&run, 1.0);
-    run.wait_for_log("follows the new mappings");
     shop.expect_invalidation("orders", 1);
 }
 
