@@ -1,5 +1,9 @@
 //! Sorts statements by their first words, and finds the targets of those that write rows.
 
+use std::collections::BTreeSet;
+
+use unstale_schemas::table::TableName;
+
 use super::parser::Parser;
 use super::token::Token;
 use super::{Statement, ddl};
@@ -10,6 +14,7 @@ const DML_MODIFIERS: &str = "LOW_PRIORITY HIGH_PRIORITY DELAYED IGNORE";
 
 /// `None` when the statement is not understood.
 pub(super) fn classify(mut parser: Parser) -> Option<Statement> {
+    let whole = parser;
     let p = &mut parser;
     while p.eat_phrase("SET STATEMENT") {
         p.skip_to("FOR")?;
@@ -31,10 +36,10 @@ pub(super) fn classify(mut parser: Parser) -> Option<Statement> {
             None => Statement::Rollback,
         }),
         _ if first.is("XA") => xa(p),
-        _ if first.is("INSERT REPLACE") => insert(p),
-        _ if first.is("UPDATE") => targets(p, "SET"),
-        _ if first.is("DELETE") => targets(p, "WHERE RETURNING"),
-        _ if first.is("LOAD") => load(p),
+        _ if first.is("INSERT REPLACE") => dml(vec![insert_target(p)?], whole),
+        _ if first.is("UPDATE") => dml(targets(p, "SET")?, whole),
+        _ if first.is("DELETE") => dml(targets(p, "WHERE RETURNING")?, whole),
+        _ if first.is("LOAD") => dml(vec![load_target(p)?], whole),
         _ if first.is("CREATE") => ddl::create(p),
         _ if first.is("ALTER") => ddl::alter(p),
         _ if first.is("DROP") => ddl::drop(p),
@@ -77,21 +82,38 @@ fn hex_and_comma(p: &mut Parser) -> Option<Vec<u8>> {
     digits.chunks(2).map(byte).collect()
 }
 
-fn insert(p: &mut Parser) -> Option<Statement> {
-    while p.eat(DML_MODIFIERS) {}
-    p.eat("INTO");
-    Some(Statement::Dml(vec![p.table()?]))
+/// Adds to a write's `targets` the functions that it calls, any of which may be a stored one.
+fn dml(targets: Vec<TableName>, mut p: Parser) -> Option<Statement> {
+    const NOT_FUNCTIONS: &str =
+        "AND AS FROM IN JOIN NOT ON OR STRAIGHT_JOIN UPDATE USING VALUES WHERE";
+
+    let mut names = BTreeSet::from_iter(targets);
+    while let Some(token) = p.peek() {
+        if p.at_call() && !token.is(NOT_FUNCTIONS) {
+            names.insert(p.possible_table()?);
+        } else {
+            p.next();
+        }
+    }
+    names.retain(|name| !name.database.is_empty());
+    (!names.is_empty()).then(|| Statement::Dml(Vec::from_iter(names)))
 }
 
-fn load(p: &mut Parser) -> Option<Statement> {
+fn insert_target(p: &mut Parser) -> Option<TableName> {
+    while p.eat(DML_MODIFIERS) {}
+    p.eat("INTO");
+    p.table()
+}
+
+fn load_target(p: &mut Parser) -> Option<TableName> {
     p.skip_to("INTO")?;
     p.eat_phrase("INTO TABLE").then_some(())?;
-    Some(Statement::Dml(vec![p.table()?]))
+    p.table()
 }
 
 /// Every name in a place where a table can stand, up to one of the keywords in `end`. That takes
 /// in aliases and tables that are only read, which costs less than missing a target.
-fn targets(p: &mut Parser, end: &str) -> Option<Statement> {
+fn targets(p: &mut Parser, end: &str) -> Option<Vec<TableName>> {
     const BEFORE_A_TABLE: &str = "FROM JOIN STRAIGHT_JOIN USING";
 
     while p.eat(DML_MODIFIERS) {}
@@ -112,8 +134,5 @@ fn targets(p: &mut Parser, end: &str) -> Option<Statement> {
             };
         }
     }
-    tables.retain(|name| !name.database.is_empty());
-    tables.sort();
-    tables.dedup();
-    (!tables.is_empty()).then_some(Statement::Dml(tables))
+    Some(tables)
 }

@@ -30,8 +30,8 @@ pub enum Statement {
     XaRollback(Xid),
     /// Changes no row and no table: accounts, views, routines, savepoints, temporary tables.
     Harmless,
-    /// A write in statement format, with every table that its text may name as a target. Views,
-    /// triggers and stored functions can carry it to other tables.
+    /// A write in statement format, with every name in it that may be a target or a function.
+    /// Views, triggers and stored functions can carry it to other tables.
     Dml(Vec<TableName>),
     /// Changes to tables, in the order that they take effect.
     Ddl(Vec<TableChange>),

@@ -50,6 +50,14 @@ impl<'a> Parser<'a> {
             .is_none_or(|token| self.depth == 0 && token == Token::Symbol(b','))
     }
 
+    /// Whether a name, with or without a database, comes next and a parenthesis after it.
+    pub fn at_call(mut self) -> bool {
+        let is_name = |token| matches!(token, Some(Token::Word(_) | Token::Quoted { .. }));
+        is_name(self.next())
+            && (!self.eat_symbol(b'.') || is_name(self.next()))
+            && self.eat_symbol(b'(')
+    }
+
     /// Passes the next token if it is one of `keywords`.
     pub fn eat(&mut self, keywords: &str) -> bool {
         self.at(keywords) && self.next().is_some()
