@@ -1,0 +1,8 @@
+//! The ordinary situations in which a binlog reader can leave a key stale, or delete too many.
+
+mod cascades;
+mod environment;
+mod formats;
+mod schema;
+mod site;
+mod values;
