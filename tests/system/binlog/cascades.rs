@@ -69,15 +69,17 @@ fn a_parent_deleted_under_any_logging_or_replaced_still_cascades() {
             site.check("REPLACE INTO users VALUES (1, 5)", "orders:1", "orders:2");
         }
         site.check(
-            "SET binlog_row_image = MINIMAL; DELETE FROM users WHERE id = 2",
-            "orders:2",
-            "orders:3",
-        );
-        site.check(
             "SET binlog_format = STATEMENT; DELETE FROM users WHERE id = 3",
             "orders:3",
             "orders:3:other",
         );
+    });
+    // A pipeline of its own, because the sweep above is repeated.
+    on_each(&MySqlVersion::ALL, |site| {
+        site.execute(FAMILY);
+        site.start(&rule("shop.orders", "orders:{user_id}"));
+        let delete = "SET binlog_row_image = MINIMAL; DELETE FROM users WHERE id = 2";
+        site.check(delete, "orders:2", "orders:2:other");
     });
 }
 

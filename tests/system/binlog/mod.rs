@@ -3,6 +3,7 @@
 mod cascades;
 mod environment;
 mod formats;
+mod histories;
 mod schema;
 mod site;
 mod values;

@@ -14,8 +14,8 @@ const FENCE: &str = "table = 'fence.{kind}'\ndelete = ['fence:{kind}:{id}']";
 pub struct Site<'a> {
     pub mysql: &'a MySql,
     pub session: Session,
-    pub cache: Redis,
     roles: Vec<Role>,
+    pub cache: Redis,
     deployment: Option<Deployment>,
     fences: u32,
 }
@@ -91,6 +91,7 @@ impl Site<'_> {
     pub fn check(&mut self, sql: &str, gone: &str, kept: &str) {
         self.fill(gone, kept);
         self.execute(sql);
+        self.settle();
         self.expect(sql, gone, kept);
     }
 
@@ -101,6 +102,7 @@ impl Site<'_> {
         self.fill(gone, kept);
         self.execute(sql);
         self.reader().restart();
+        self.settle();
         self.expect(sql, gone, kept);
     }
 
@@ -110,8 +112,7 @@ impl Site<'_> {
     }
 
     #[track_caller]
-    fn expect(&mut self, sql: &str, gone: &str, kept: &str) {
-        self.settle();
+    pub fn expect(&self, sql: &str, gone: &str, kept: &str) {
         for key in gone.split_whitespace() {
             wait_until(&format!("{key} to go after: {sql}"), || {
                 !self.cache.exists(key)
