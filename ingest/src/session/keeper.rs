@@ -11,12 +11,12 @@ use unstale_schemas::now_ms;
 use crate::{
     context::Context,
     error::Result,
-    mysql::{Endpoint, ReaderLock},
+    mysql::{Endpoint, Lease, ReaderLock},
     position::Position,
     publish::Checkpoint,
 };
 
-pub(super) const MOST_PROBES: usize = 600;
+const MOST_PROBES: usize = 600;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const PRIMARY_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -26,8 +26,33 @@ pub(super) struct Probe {
     pub end: Position,
 }
 
-/// Returns once the lock is ours.
-pub(super) async fn stand_by(
+/// The right to read one server. It lasts until one of the tasks fails, or they are dropped.
+pub(super) struct Claim {
+    pub endpoint: Endpoint,
+    pub lease: Lease,
+    pub probes: mpsc::Receiver<Probe>,
+    pub tasks: JoinSet<Result<()>>,
+}
+
+/// Finds the primary, and stands by until no other reader is at work there.
+pub(super) async fn claim(context: &Arc<Context>, has_been_ready: &mut bool) -> Result<Claim> {
+    let connection = Endpoint::connect_to_primary(&context.options).await?;
+    let endpoint = connection.endpoint();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(watch_for_new_primary(Arc::clone(context), endpoint.clone()));
+    let mut lock = ReaderLock::new(connection, context.log.id(), context.source()).await?;
+    stand_by(context, &mut lock, &mut tasks, has_been_ready).await?;
+    let (lease, (sender, probes)) = (lock.lease(), mpsc::channel(MOST_PROBES));
+    tasks.spawn(keep(lock, sender));
+    Ok(Claim {
+        endpoint,
+        lease,
+        probes,
+        tasks,
+    })
+}
+
+async fn stand_by(
     context: &Context,
     lock: &mut ReaderLock,
     tasks: &mut JoinSet<Result<()>>,
@@ -55,7 +80,7 @@ pub(super) async fn stand_by(
 }
 
 /// Holds the lock, and notes the binlog's end once a second.
-pub(super) async fn keep(mut lock: ReaderLock, probes: mpsc::Sender<Probe>) -> Result<()> {
+async fn keep(mut lock: ReaderLock, probes: mpsc::Sender<Probe>) -> Result<()> {
     loop {
         let at_ms = now_ms();
         let end = lock.renew().await?;
@@ -67,7 +92,7 @@ pub(super) async fn keep(mut lock: ReaderLock, probes: mpsc::Sender<Probe>) -> R
 
 /// Fails when our server is read-only and the source's addresses lead to another that is not.
 /// A demoted primary can stay up and send heartbeats for ever, with nothing in its binlog.
-pub(super) async fn watch_for_new_primary(context: Arc<Context>, ours: Endpoint) -> Result<()> {
+async fn watch_for_new_primary(context: Arc<Context>, ours: Endpoint) -> Result<()> {
     let mut connection = ours.connect().await?;
     loop {
         tokio::time::sleep(PRIMARY_CHECK_INTERVAL).await;

@@ -9,10 +9,7 @@ mod pump;
 
 use std::sync::Arc;
 
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use tokio::sync::{mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use unstale_schemas::mapping::Mappings;
 
@@ -21,7 +18,7 @@ use crate::{
     catalog::{Catalog, Reason},
     context::Context,
     error::{Error, Result},
-    mysql::{Connection, Dump, Endpoint, ReaderLock},
+    mysql::{Connection, Dump, Endpoint},
     position::Position,
     publish::{Checkpoint, Publisher},
     resume::{first_position, resume},
@@ -86,98 +83,72 @@ async fn open(
     mut mappings: watch::Receiver<Arc<Mappings>>,
     history: &mut History,
 ) -> Result<Pump> {
-    let (store, source) = (context.log.store(), context.source());
-    let connection = Endpoint::connect_to_primary(&context.options).await?;
-    let endpoint = connection.endpoint();
-    let mut tasks = JoinSet::new();
-    tasks.spawn(keeper::watch_for_new_primary(
-        Arc::clone(context),
-        endpoint.clone(),
-    ));
-    let mut lock = ReaderLock::new(connection, context.log.id(), source).await?;
-    keeper::stand_by(context, &mut lock, &mut tasks, &mut history.has_been_ready).await?;
-    let (lease, (probe_sender, probes)) = (lock.lease(), mpsc::channel(keeper::MOST_PROBES));
-    tasks.spawn(keeper::keep(lock, probe_sender));
-
-    store.catch_up().await?;
-    let mut connection = endpoint.connect().await?;
-    let stored = Checkpoint::load(store, source)?;
-    let is_first = stored.is_none();
-    let (from, gap) = starting_point(context, &mut connection, stored, history).await?;
-    let entries = if is_first {
-        Vec::new()
-    } else {
-        Checkpoint::load_entries(store, source)?
-    };
-    let mut catalog = Catalog::new(Arc::clone(context), endpoint.clone(), entries);
+    let mut claim = keeper::claim(context, &mut history.has_been_ready).await?;
+    let endpoint = claim.endpoint;
+    context.log.store().catch_up().await?;
+    let mut server = endpoint.connect().await?;
+    let (from, beginning) = starting_point(context, &mut server, history).await?;
     let rules = Arc::clone(&mappings.borrow_and_update());
-    catalog.adopt(rules, &from.position).await?;
-    if gap {
-        catalog.start_over(Reason::Gap, &from.position).await?;
-    }
+    let catalog = catalog_at(context, &endpoint, rules, &from.position, beginning).await?;
 
-    let publisher = Publisher::start(context, endpoint.clone(), &from, &mut tasks);
-    let mut checkpointer = publisher.checkpointer(lease);
-    let mut translator =
-        Translator::new(Arc::clone(context), &connection, from, catalog, publisher);
-    if is_first || gap {
+    let publisher = Publisher::start(context, endpoint.clone(), &from, &mut claim.tasks);
+    let mut checkpointer = publisher.checkpointer(claim.lease);
+    let mut translator = Translator::new(Arc::clone(context), &server, from, catalog, publisher);
+    if beginning != Beginning::Resumed {
         translator.publish().await?;
         let is_stored = match translator.candidate(None) {
             Some(first) => checkpointer.begin(first).await?,
             None => false,
         };
         if !is_stored {
-            return Err(connection.lost("the starting position could not be stored"));
+            return Err(server.lost("the starting position could not be stored"));
         }
-        history.furthest = None;
-        history.failure = None;
+        (history.furthest, history.failure) = (None, None);
     }
-    tracing::info!(
-        source,
-        server = %connection.server,
-        version = connection.version,
-        position = %translator.position(),
-        gtids = translator.position().portable,
-        tables = translator.catalog.mapped_count(),
-        "{}",
-        if is_first { "reading the binlog for the first time" } else { "resuming the binlog" },
-    );
-    let id = context.options.server_id;
-    let dump = Dump::open(connection, translator.position(), id).await?;
+    announce(context, &server, &translator, beginning);
+
+    let dump = Dump::open(server, translator.position(), context.options.server_id).await?;
     let (candidates, receiver) = mpsc::channel(2);
     Ok(Pump {
         context: Arc::clone(context),
         dump,
         translator,
         mappings,
-        chores: Chores::new(Arc::clone(context), endpoint, probes, candidates),
+        chores: Chores::new(Arc::clone(context), endpoint, claim.probes, candidates),
         checkpointer: AbortOnDropHandle::new(tokio::spawn(checkpointer.run(receiver))),
-        tasks,
+        tasks: claim.tasks,
     })
 }
 
-/// Where to read from, and whether changes before that place have been missed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Beginning {
+    First,
+    Resumed,
+    /// Changes before the position have been missed.
+    AfterGap,
+}
+
 async fn starting_point(
     context: &Context,
     server: &mut Connection,
-    stored: Option<Checkpoint>,
     history: &History,
-) -> Result<(Checkpoint, bool)> {
-    let Some(mut checkpoint) = stored else {
-        let position = first_position(server, &context.options.start).await?;
+) -> Result<(Checkpoint, Beginning)> {
+    let Some(mut checkpoint) = Checkpoint::load(context.log.store(), context.source())? else {
         let checkpoint = Checkpoint {
-            position,
+            position: first_position(server, &context.options.start).await?,
             ..Checkpoint::default()
         };
-        return Ok((checkpoint, false));
+        return Ok((checkpoint, Beginning::First));
     };
     let verdict = match &history.failure {
         Some((cause, STRIKES..)) => Err(cause.clone()),
         _ => resume(server, &checkpoint.position, history.furthest.as_ref()).await?,
     };
-    let is_gap = verdict.is_err();
     match verdict {
-        Ok(position) => checkpoint.position = position,
+        Ok(position) => {
+            checkpoint.position = position;
+            Ok((checkpoint, Beginning::Resumed))
+        }
         Err(cause) => {
             tracing::error!(
                 source = context.source(),
@@ -188,7 +159,42 @@ async fn starting_point(
             );
             checkpoint.position = server.binlog_end().await?;
             checkpoint.prepared.clear();
+            Ok((checkpoint, Beginning::AfterGap))
         }
     }
-    Ok((checkpoint, is_gap))
+}
+
+async fn catalog_at(
+    context: &Arc<Context>,
+    endpoint: &Endpoint,
+    mappings: Arc<Mappings>,
+    position: &Position,
+    beginning: Beginning,
+) -> Result<Catalog> {
+    let entries = match beginning {
+        Beginning::First => Vec::new(),
+        _ => Checkpoint::load_entries(context.log.store(), context.source())?,
+    };
+    let mut catalog = Catalog::new(Arc::clone(context), endpoint.clone(), entries);
+    catalog.adopt(mappings, position).await?;
+    if beginning == Beginning::AfterGap {
+        catalog.start_over(Reason::Gap, position).await?;
+    }
+    Ok(catalog)
+}
+
+fn announce(context: &Context, server: &Connection, translator: &Translator, beginning: Beginning) {
+    let what = match beginning {
+        Beginning::First => "reading the binlog for the first time",
+        Beginning::Resumed | Beginning::AfterGap => "resuming the binlog",
+    };
+    tracing::info!(
+        source = context.source(),
+        server = %server.server,
+        version = server.version,
+        position = %translator.position(),
+        gtids = translator.position().portable,
+        tables = translator.catalog.mapped_count(),
+        "{what}",
+    );
 }

@@ -139,6 +139,10 @@ impl Translator {
             self.unreadable("a compressed transaction is damaged");
             self.progress.commit();
         }
+        if kind == kind::ROTATE {
+            // A replica without GTIDs reports a place in the new file only after its next change.
+            Box::pin(self.publish()).await?;
+        }
         if !self.progress.is_packed() && kind != kind::FORMAT_DESCRIPTION {
             event.verify()?;
             // A heartbeat is for the file that it names.

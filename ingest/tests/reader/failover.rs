@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use unstale_tests::{MySql, MySqlVersion, wait_until};
+use unstale_tests::{MySql, MySqlVersion};
 
 use crate::{
     relay::Relay,
@@ -98,16 +98,23 @@ fn a_standby_takes_over_from_a_reader_that_is_cut_off() {
     assert!(cut_off.elapsed() < Duration::from_secs(10));
 }
 
-#[test]
-fn a_connection_that_goes_silent_is_replaced() {
+fn outlasts(silence: fn(&Relay)) {
     let mysql = MySql::shared(MySqlVersion::V8_0);
     let (mut rig, relay) = (Rig::new(mysql, USERS, USER_RULE), Relay::to(mysql));
     rig.options.server = relay.address.clone();
     rig.start();
-    relay.drop_packets_of_open_connections();
+    silence(&relay);
     insert(&rig, mysql, 1);
-    wait_until("the reader to notice", || {
-        rig.metric("reader_reconnects_total") > 0.0
-    });
     rig.settle().assert_exactly(&["user:1"]);
+    assert!(rig.metric("reader_reconnects_total") > 0.0);
+}
+
+#[test]
+fn connections_that_go_silent_are_replaced() {
+    outlasts(Relay::drop_packets_of_open_connections);
+}
+
+#[test]
+fn a_stream_without_heartbeats_is_replaced_though_the_server_answers() {
+    outlasts(Relay::drop_packets_of_open_streams);
 }

@@ -25,6 +25,8 @@ struct State {
     target: AtomicU16,
     /// Connections from an earlier era carry nothing more, and never close.
     era: AtomicU64,
+    /// Likewise for binlog streams alone.
+    stream_era: AtomicU64,
     /// Text whose first byte is changed on its way to the client, and how many more times.
     damage: Mutex<(Vec<u8>, u32)>,
     silenced: Mutex<Vec<TcpStream>>,
@@ -62,9 +64,18 @@ impl Relay {
         self.state.era.fetch_add(1, SeqCst);
     }
 
+    pub fn drop_packets_of_open_streams(&self) {
+        self.state.stream_era.fetch_add(1, SeqCst);
+    }
+
     pub fn damage(&self, text: &str, times: u32) {
         *self.state.damage.lock().unwrap() = (text.into(), times);
     }
+}
+
+/// Whether the bytes begin with the packet of the rotate event that opens every binlog stream.
+fn opens_stream(bytes: &[u8]) -> bool {
+    bytes.get(4..10) == Some(&[0, 0, 0, 0, 0, 4])
 }
 
 impl State {
@@ -73,10 +84,15 @@ impl State {
         to.set_nodelay(true).unwrap();
         let (state, era) = (Arc::clone(self), self.era.load(SeqCst));
         thread::spawn(move || {
-            let mut buffer = vec![0; 1 << 16];
+            let (mut buffer, mut stream_era) = (vec![0; 1 << 16], None);
             loop {
                 let length = from.read(&mut buffer).unwrap_or(0);
-                if state.era.load(SeqCst) != era {
+                if opens_stream(&buffer[..length]) {
+                    stream_era.get_or_insert(state.stream_era.load(SeqCst));
+                }
+                let is_old_stream =
+                    stream_era.is_some_and(|it| it != state.stream_era.load(SeqCst));
+                if state.era.load(SeqCst) != era || is_old_stream {
                     return state.silenced.lock().unwrap().extend([from, to]);
                 }
                 state.spoil(&mut buffer[..length]);

@@ -87,7 +87,7 @@ fn waits_for_a_replica(version: MySqlVersion) {
     let seen = rig.settle();
     assert_eq!(seen.swept_tables(), ["users"]);
     assert!(seen.keys.contains("user:3"));
-    assert!(rig.checkpoint()["owed"][0].is_null());
+    wait_until("the debt to go", || rig.checkpoint()["owed"][0].is_null());
 }
 
 #[test]
