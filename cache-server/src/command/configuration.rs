@@ -1,6 +1,7 @@
 //! CONFIG.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -92,22 +93,33 @@ fn rewrite(cx: &mut Context, _: Args) -> Result {
     let file = file.ok_or(Error::fixed(
         "ERR The server is running without a config file",
     ))?;
-    let mut users = Vec::new();
-    if cx.config.aclfile.as_os_str().is_empty() {
-        // A default user that `requirepass` alone explains gets no line, which would override it.
-        let vocabulary = Vocabulary::new(cx.server.commands, cx.config);
-        let implied = User::unconfigured(&cx.config.requirepass, vocabulary).declaration();
-        let declarations = cx.server.acl.declarations().into_iter();
-        users.extend(
-            declarations
-                .filter(|own| *own != implied)
-                .map(|own| words::join(&own)),
-        );
-    }
+    let users = match cx.config.aclfile.as_os_str().is_empty() {
+        true => user_lines(cx, file),
+        false => Vec::new(),
+    };
     (cx.config.rewrite(file, &users))
         .map_err(|error| Error::new(format!("ERR Rewriting config file: {error}")))?;
     cx.reply.ok();
     Ok(())
+}
+
+/// The `user` lines that make today's users, over any that `file` includes.
+fn user_lines(cx: &Context, file: &Path) -> Vec<Vec<u8>> {
+    let vocabulary = Vocabulary::new(cx.server.commands, cx.config);
+    let declared = cx.config.users.iter();
+    let included = declared.filter(|(origin, _)| origin.file().is_some_and(|own| own != file));
+    let included: BTreeSet<_> = included.map(|(_, words)| words[0].as_slice()).collect();
+    let mut declarations = cx.server.acl.declarations();
+    if !included.contains(DEFAULT_USER) {
+        // If `requirepass` alone explains the default user, a line would only override it.
+        let implied = User::unconfigured(&cx.config.requirepass, vocabulary).declaration();
+        declarations.retain(|own| *own != implied);
+    }
+    let deleted = included
+        .iter()
+        .filter(|name| cx.server.acl.user(name).is_none());
+    declarations.extend(deleted.map(|name| User::new(name, vocabulary).declaration()));
+    declarations.iter().map(|own| words::join(own)).collect()
 }
 
 fn resetstat(cx: &mut Context, _: Args) -> Result {

@@ -58,6 +58,21 @@ fn wait(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
+fn waitaof(cx: &mut Context, mut args: Args) -> Result {
+    let (local, replicas) = (args.integer_in(0..=1)?, args.count()?);
+    let timeout = args.timeout_millis()?;
+    let none = |reply: &mut Reply| reply.raw(b"*2\r\n:0\r\n:0\r\n");
+    if local > 0 {
+        return Err(Error::fixed(
+            "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
+        ));
+    } else if replicas > 0 {
+        return cx.block(Wait::new(&[], "", timeout).or_else(none));
+    }
+    none(cx.reply);
+    Ok(())
+}
+
 fn replicaof(cx: &mut Context, mut args: Args) -> Result {
     if !(args.eat("no") && args.eat("one")) {
         return Err(NO_REPLICATION);
@@ -81,7 +96,6 @@ fn refusals() -> Vec<Command> {
         on_disk("bgsave", -1, admin),
         on_disk("bgrewriteaof", 1, admin),
         on_disk("lastsave", 1, FAST).category(Category::ADMIN | dangerous),
-        on_disk("waitaof", 4, NOSCRIPT).category(Category::CONNECTION),
         copies("sync", 1, admin),
         copies("psync", -3, admin),
         copies("replconf", -1, admin),
@@ -110,6 +124,7 @@ pub fn commands() -> Vec<Command> {
             shutdown,
         ),
         Command::new("wait", 3, Flags::empty(), wait).category(Category::CONNECTION),
+        Command::new("waitaof", 4, Flags::empty(), waitaof).category(Category::CONNECTION),
         Command::new("replicaof", 3, admin | STALE, replicaof),
         Command::new("slaveof", 3, admin | STALE, replicaof),
         Command::container(

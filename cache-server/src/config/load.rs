@@ -36,6 +36,13 @@ pub struct ConfigError {
 }
 
 impl Origin {
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Line { file, .. } | Self::File(file) => Some(file),
+            Self::CommandLine => None,
+        }
+    }
+
     pub(crate) fn error(&self, problem: impl Into<String>) -> ConfigError {
         ConfigError {
             origin: self.clone(),
@@ -52,8 +59,9 @@ impl Config {
         if let [file, rest @ ..] = args
             && !file.starts_with("--")
         {
-            loader.file(Path::new(file), &Origin::CommandLine)?;
-            loader.config.file = std::path::absolute(file).ok();
+            let file = std::path::absolute(file).unwrap_or_else(|_| file.into());
+            loader.file(&file, &Origin::CommandLine)?;
+            loader.config.file = Some(file);
             flags = rest;
         }
         while let [flag, rest @ ..] = flags {

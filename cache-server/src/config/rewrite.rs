@@ -30,7 +30,11 @@ impl Config {
                 }
                 _ => kept.push(line.to_vec()),
             }
-            includes |= name.is_some_and(|name| name == b"include");
+            if name.is_some_and(|name| name == b"include") {
+                // What it includes may override any line so far.
+                includes = true;
+                written.clear();
+            }
         }
 
         // An included file may set anything, so compare with what loading really gives.

@@ -230,3 +230,30 @@ fn record_duration(cx: &Context, command: &Command, argv: &[&[u8]], took: Durati
         (spikes.entry(event).or_default()).add(Sample { unix_secs, millis });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::command::TABLE;
+    use crate::config::Config;
+    use crate::engine::acl::load_users;
+    use crate::memory::Arena;
+
+    fn greet_a_remote_client(flags: &[&str]) -> Result {
+        let flags: Vec<_> = flags.iter().map(|flag| flag.to_string()).collect();
+        let config = Config::from_args(&flags).unwrap();
+        let users = load_users(&config, &TABLE).unwrap();
+        let server = Shared::new(config, &TABLE, users, Arena::create().unwrap());
+        let mut client = Client::internal();
+        assert!(!client.peer.endpoints.is_local);
+        greet(&server, &mut client)
+    }
+
+    #[test]
+    fn remote_clients_are_refused_while_anyone_could_be_the_default_user() {
+        assert_eq!(greet_a_remote_client(&[]), Err(PROTECTED));
+        assert_eq!(greet_a_remote_client(&["--requirepass", "secret"]), Ok(()));
+        assert_eq!(greet_a_remote_client(&["--user", "default", "off"]), Ok(()));
+        assert_eq!(greet_a_remote_client(&["--protected-mode", "no"]), Ok(()));
+    }
+}

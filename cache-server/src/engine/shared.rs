@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -20,9 +20,6 @@ use crate::keyspace::Keyspace;
 use crate::memory::{Arena, Meter};
 use crate::script::Scripts;
 use crate::stats::{CommandStat, Stats};
-
-/// Long enough for a new thread to start and take over an event loop.
-const HANDOVER_TIME: Duration = Duration::from_millis(2);
 
 pub struct Shared {
     pub commands: &'static Commands,
@@ -126,7 +123,12 @@ impl Shared {
     pub fn declare_busy(&self, error: Error) {
         *self.busy_error.lock() = Some(error);
         self.keyspace.set_busy(true);
-        tokio::task::block_in_place(|| std::thread::sleep(HANDOVER_TIME));
+        // Until another thread has run something of the loop's, this one would take it back.
+        tokio::task::block_in_place(|| {
+            let (taken_over, handover) = std::sync::mpsc::channel();
+            tokio::spawn(async move { taken_over.send(()) });
+            let _ = handover.recv();
+        });
     }
 
     #[inline]

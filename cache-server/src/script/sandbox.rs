@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::library::{bit, check_output, cjson, cmsgpack, random, redis, register, structs};
-use super::lua::{Kind, Native, ONE, Outcome, Raise, Return, Slot, Stack};
+use super::lua::{Kind, Native, ONE, Outcome, Return, Slot, Stack};
 use super::session::Handle;
 
 /// Those of Lua's own globals that scripts get.
@@ -257,11 +257,10 @@ fn see_through_view(stack: &mut Stack) -> Outcome {
 }
 
 fn refuse_view(stack: &mut Stack) -> Outcome {
-    if !push_viewed_table(stack) {
-        return DELEGATE;
+    match push_viewed_table(stack) {
+        true => Err(stack.bare_error(READ_ONLY)),
+        false => DELEGATE,
     }
-    stack.push_bytes(READ_ONLY.as_bytes());
-    Err(Raise::Top)
 }
 
 /// Only views pay for a guard at each step.

@@ -49,6 +49,8 @@ fn every_command_of_redis_has_its_arity_keys_flags_and_categories() {
     let ours = rows(&mut fixture.client());
     let mut theirs = rows(&mut Client(Wire::connect(redis.port())));
     theirs.retain(|name, _| !ABSENT.iter().any(|absent| name.starts_with(absent)));
+    // Scripts may call it here, as they may in Valkey.
+    (theirs.entry("waitaof".into()).or_default()).retain(|flag| flag != "noscript");
     let differences: Vec<_> = (theirs.iter())
         .filter(|(name, row)| ours.get(*name) != Some(row))
         .map(|(name, row)| format!("{name}: {:?} is {row:?} in Redis", ours.get(name)))

@@ -1,9 +1,15 @@
 //! The server, in this process, through its sockets.
 
+mod acl;
 mod command_table;
 mod concurrency;
+mod configuration;
 mod connections;
+mod diagnostics;
 mod fixture;
 mod invalidation;
+mod listeners;
 mod memory;
+mod oracle;
+mod scripting;
 mod wire;

@@ -208,7 +208,12 @@ fn restore(cx: &mut Context, mut args: Args) -> Result {
     let sources: Vec<_> = sources.iter().map(Vec::as_slice).collect();
     change(cx, |libraries| {
         if !flushes {
-            return libraries.load(&sources, rule).map(drop);
+            // Unlike FUNCTION LOAD, this does not quote the name of a library that exists.
+            let unquoted = |problem: String| match problem.starts_with("ERR Library '") {
+                true => problem.replace('\'', ""),
+                false => problem,
+            };
+            return libraries.load(&sources, rule).map(drop).map_err(unquoted);
         }
         let mut fresh = Libraries::default();
         fresh.load(&sources, rule)?;

@@ -127,7 +127,7 @@ impl Run<'_, '_> {
         let error = Error::new(match &failure.place {
             Some(place) => {
                 let (text, name) = (&failure.text, lossy(self.request.name));
-                format!("{text} script: {name}, on {place}.")
+                format!("{text} script: {name}, on @{place}.")
             }
             None => failure.text.clone(),
         });

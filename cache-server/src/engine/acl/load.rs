@@ -1,5 +1,6 @@
 //! Reads the users from redis.conf's `user` lines or from the ACL file.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,11 +20,14 @@ pub fn load_users(config: &Config, commands: &Commands) -> Result<Users, ConfigE
     };
     let vocabulary = Vocabulary::new(commands, config);
     let mut users = Users::new();
-    for (origin, words) in declarations {
+    // A later file, or a flag, overrides. Within one file, a second line is a mistake.
+    let mut declared = BTreeSet::new();
+    for (origin, words) in &declarations {
         let (name, rules) = (words.split_first()).ok_or(origin.error("the user has no name"))?;
         let user = User::new(name, vocabulary).with_rules(rules, vocabulary);
         let user = user.map_err(|error| origin.error(error.discreet()))?;
-        if users.insert(name.clone(), Arc::new(user)).is_some() {
+        users.insert(name.clone(), Arc::new(user));
+        if !declared.insert((origin.file(), name)) {
             return Err(origin.error("this user is declared twice"));
         }
     }

@@ -19,6 +19,12 @@ impl Kind {
 }
 
 impl Stack<'_, '_> {
+    /// An error without a source and line, like those that Lua's core raises inside a C function.
+    pub fn bare_error(&mut self, text: &str) -> Raise {
+        self.push_bytes(text.as_bytes());
+        Raise::Top
+    }
+
     pub fn bad_argument(&self, slot: Slot, problem: &str) -> Raise {
         let name = self.function_name().unwrap_or_else(|| "?".to_owned());
         format!("bad argument #{slot} to '{name}' ({problem})").into()

@@ -254,9 +254,9 @@ impl<'a, 's> Stack<'a, 's> {
     pub fn set(&mut self, table: Slot) -> Result<(), Raise> {
         let key = self.top() - 1;
         match self.kind(key) {
-            Kind::Nil => return Err("table index is nil".into()),
+            Kind::Nil => return Err(self.bare_error("table index is nil")),
             Kind::Number if self.number(key).is_some_and(f64::is_nan) => {
-                return Err("table index is NaN".into());
+                return Err(self.bare_error("table index is NaN"));
             }
             _ => unsafe { ffi::lua_rawset(self.on_table(table, 2), table) },
         }

@@ -1,0 +1,136 @@
+//! CONFIG, and the files that it reads and writes.
+
+use unstale_cache_server::config::Directive;
+use unstale_cache_server::{Config, Server, words};
+use unstale_tests::install;
+
+use crate::fixture::{Fixture, start};
+use crate::oracle::Pair;
+
+#[test]
+fn every_setting_of_redis_loads_at_its_default_and_reads_back() {
+    let mut pair = Pair::start();
+    let settings = pair.theirs.call("CONFIG GET *");
+    let settings: Vec<_> = (settings.items().chunks(2))
+        .map(|own| [own[0].text(), own[1].text()])
+        .collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let lines: Vec<_> = settings
+        .iter()
+        .map(|setting| words::join(setting))
+        .collect();
+    std::fs::write(&file, lines.join(&b'\n')).unwrap();
+    let config = Config::from_args(&[file.path().display().to_string()]).unwrap();
+    assert!(settings.len() > 190);
+    for [name, value] in settings {
+        let row = Directive::find(name).unwrap();
+        assert_eq!(
+            row.get(&config),
+            String::from_utf8_lossy(value),
+            "{}",
+            row.name
+        );
+    }
+}
+
+#[test]
+fn the_stock_files_of_redis_load() {
+    for release in ["redis-6.2", "redis-7.2", "redis-8.8"] {
+        let file = install(release).join("etc/redis.conf");
+        let config = Config::from_args(&[file.display().to_string()]).unwrap();
+        assert!(config.protected_mode && config.inert.contains_key("hz"));
+    }
+}
+
+#[test]
+fn settings_change_and_fail_as_in_redis() {
+    Pair::start().agree(
+        "CONFIG SET MAXMEMORY 100mb timeout 500
+        CONFIG SET maxmemory 5gb timeout x
+        CONFIG SET maxmemory 1 maxmemory 2
+        CONFIG SET maxmemory 1 timeout
+        CONFIG SET maxmemory -1
+        CONFIG GET MaxMemory
+        CONFIG SET maxmemory-policy oldest
+        CONFIG SET protected-mode maybe
+        CONFIG SET timeout -1
+        CONFIG SET databases 3
+        CONFIG SET dir /
+        CONFIG SET dbfilename other.rdb
+        CONFIG SET nosuch 1
+        CONFIG SET notify-keyspace-events Egx$Kn
+        CONFIG GET notify-*
+        CONFIG SET client-output-buffer-limit 'pubsub 1mb 1kb 5 normal 0 1 2'
+        CONFIG GET client-output-buffer-limit
+        CONFIG SET hash-max-ziplist-entries 7
+        CONFIG GET hash-max-listpack-entries
+        CONFIG GET nosuch*
+        DEBUG SLEEP 0",
+    );
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_and_what_is_dangerous_needs_permission() {
+    let server = start("--enable-debug-command local --enable-protected-configs yes");
+    let mut client = server.client();
+    for setting in ["appendonly yes", "save '60 1'"] {
+        assert!(
+            client
+                .text(&format!("CONFIG SET {setting}"))
+                .contains("does not persist")
+        );
+    }
+    client.check(
+        "CONFIG SET appendonly no save '' dbfilename other.rdb",
+        "+OK",
+    );
+    client.check("DEBUG SLEEP 0", "+OK");
+    assert!(
+        client
+            .text("DEBUG RELOAD")
+            .starts_with("ERR unknown subcommand")
+    );
+}
+
+#[test]
+fn a_rewritten_file_keeps_its_comments_and_starts_the_same_server() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, included) = (dir.path().join("redis.conf"), dir.path().join("more.conf"));
+    std::fs::write(
+        &included,
+        "maxclients 50\ntimeout 70\nuser u\nuser gone on nopass\n",
+    )
+    .unwrap();
+    let include = format!("include {}", included.display());
+    let text = format!("# it's mine\ntimeout 5\nlua-time-limit 1\n{include}\nlua-time-limit 2\n");
+    std::fs::write(&file, text).unwrap();
+    let start = || {
+        let mut config = Config::from_args(&[file.display().to_string()]).unwrap();
+        config.any_port = true;
+        let server = Server::start(config).unwrap();
+        Fixture { server }
+    };
+
+    let server = start();
+    let mut client = server.client();
+    let password = r#""a \"b\"\nport 1""#;
+    client.check(
+        &format!("CONFIG SET requirepass {password} maxclients 10000 timeout 60"),
+        "+OK",
+    );
+    client.check(r#"ACL SETUSER u on >p "~it's" "(+get ~a)""#, "+OK");
+    client.check("ACL DELUSER gone", ":1");
+    client.check("CONFIG REWRITE", "+OK");
+    let rewritten = std::fs::read_to_string(&file).unwrap();
+    assert!(rewritten.starts_with("# it's mine\n"), "{rewritten}");
+    client.check("CONFIG REWRITE", "+OK");
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), rewritten);
+
+    let restarted = start();
+    let mut other = restarted.client();
+    other.check(&format!("AUTH {password}"), "+OK");
+    assert!(other.text("AUTH gone any").starts_with("WRONGPASS"));
+    for command in ["CONFIG GET *", "ACL GETUSER u"] {
+        assert_eq!(other.call(command), client.call(command));
+    }
+}

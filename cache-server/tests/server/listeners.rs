@@ -1,0 +1,138 @@
+//! TLS and Unix sockets, through redis-cli and so through OpenSSL.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use unstale_cache_server::{Config, Server};
+use unstale_tests::{Certificates, RedisVersion, free_port};
+
+use crate::fixture::start;
+
+/// The reply, or `None` if redis-cli could not get one.
+fn cli(arguments: &str) -> Option<String> {
+    let mut command = Command::new(RedisVersion::V8_8.program("cli"));
+    let output = command.args(arguments.split_whitespace()).output().unwrap();
+    (output.status.success()).then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn tls_flags(port: u16, own: &Certificates) -> String {
+    let (certificate, key, authority) = (&own.certificate, &own.key, &own.authority);
+    format!(
+        "--tls-port {port} --tls-cert-file {certificate} --tls-key-file {key} --tls-ca-cert-file {authority}"
+    )
+}
+
+fn start_error(flags: &str) -> String {
+    let flags: Vec<_> = flags.split(' ').map(String::from).collect();
+    Server::start(Config::from_args(&flags).unwrap())
+        .err()
+        .unwrap()
+        .to_string()
+}
+
+#[test]
+fn tls_clients_need_a_certificate_from_the_right_authority() {
+    let (own, foreign, port) = (
+        Certificates::generate(),
+        Certificates::generate(),
+        free_port(),
+    );
+    let server = start(&tls_flags(port, &own));
+    let anonymous = format!("--tls -p {port} --cacert {}", own.authority);
+    let with =
+        |pair: &Certificates| format!("{anonymous} --cert {} --key {}", pair.certificate, pair.key);
+    let mut silent = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+    silent.write_all(b"\x16\x03").unwrap();
+
+    server
+        .client()
+        .check("SETRANGE big 3000000 end", ":3000003");
+    assert_eq!(
+        cli(&format!("{} GET big", with(&own))).unwrap().len(),
+        3_000_003
+    );
+    assert_eq!(cli(&format!("{} PING", with(&foreign))), None);
+    assert_eq!(cli(&format!("{anonymous} PING")), None);
+    assert_eq!(cli(&format!("-p {port} PING")), None);
+    for protocol in ["TLSv1.2", "TLSv1.3"] {
+        let change = format!("CONFIG SET tls-auth-clients no tls-protocols {protocol}");
+        server.client().check(&change, "+OK");
+        assert_eq!(cli(&format!("{anonymous} PING")).unwrap(), "PONG");
+    }
+    server
+        .client()
+        .check("CONFIG SET tls-ciphersuites TLS_AES_256_GCM_SHA384", "+OK");
+    let offering = |suite| cli(&format!("{anonymous} --tls-ciphersuites {suite} PING"));
+    assert!(offering("TLS_AES_256_GCM_SHA384").is_some());
+    assert!(offering("TLS_AES_128_GCM_SHA256").is_none());
+}
+
+#[test]
+fn a_renewed_certificate_is_loaded_without_a_restart() {
+    let (old, new, port) = (
+        Certificates::generate(),
+        Certificates::generate(),
+        free_port(),
+    );
+    let server = start(&format!("{} --tls-auth-clients no", tls_flags(port, &old)));
+    let mut client = server.client();
+    let trusting =
+        |own: &Certificates| cli(&format!("--tls -p {port} --cacert {} PING", own.authority));
+    let reload = |file: &str| format!("CONFIG SET tls-cert-file {file}");
+    assert!(
+        client
+            .text(&reload(&new.certificate))
+            .ends_with("can't set protected config")
+    );
+
+    std::fs::copy(&new.certificate, &old.certificate).unwrap();
+    assert!(
+        client
+            .text(&reload(&old.certificate))
+            .contains("tls-key-file: cannot use")
+    );
+    assert!(trusting(&old).is_some());
+    std::fs::copy(&new.key, &old.key).unwrap();
+    client.check(&reload(&old.certificate), "+OK");
+    assert!(trusting(&new).is_some() && trusting(&old).is_none());
+}
+
+#[test]
+fn the_socket_file_and_the_pid_file_last_as_long_as_the_server() {
+    let dir = tempfile::tempdir().unwrap();
+    let (socket, pid) = (dir.path().join("s"), dir.path().join("pid"));
+    drop(std::os::unix::net::UnixListener::bind(&socket).unwrap());
+    let flags = format!(
+        "--dir {} --unixsocket s --unixsocketperm 640",
+        dir.path().display()
+    );
+    let server = start(&format!("{flags} --pidfile pid"));
+    assert!(start_error(&format!("{flags} --port 0")).contains("already in use"));
+    assert_eq!(
+        cli(&format!("-s {} PING", socket.display())).unwrap(),
+        "PONG"
+    );
+    assert_eq!(
+        socket.metadata().unwrap().permissions().mode() & 0o777,
+        0o640
+    );
+    assert_eq!(
+        std::fs::read_to_string(&pid).unwrap(),
+        format!("{}\n", std::process::id())
+    );
+    drop(server);
+    assert!(!socket.exists() && !pid.exists());
+}
+
+#[test]
+fn a_server_that_cannot_listen_says_why() {
+    let server = start("");
+    let taken = start_error(&format!("--port {}", server.port()));
+    assert!(taken.starts_with(&format!("cannot listen on 127.0.0.1:{}", server.port())));
+    assert!(start_error("--port 0").starts_with("there is nothing to listen on"));
+    assert_eq!(
+        start_error("--tls-port 1"),
+        "tls-cert-file: is required with tls-port"
+    );
+}
