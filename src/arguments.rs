@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -57,11 +58,24 @@ pub enum Command {
     },
     /// Delete every key that the rules claim for some tables
     Sweep(SweepArguments),
+    /// Say what last invalidated a key, and whether its value is on probation
+    Why(WhyArguments),
     /// Deletions that a cache refused for good
     #[command(subcommand)]
     Dlq(DlqCommand),
     /// Ask a running process whether it is ready, for health checks
     Ready(Listen),
+}
+
+#[derive(Args)]
+pub struct WhyArguments {
+    pub key: OsString,
+    /// The key's database, when it is not the one in the cache's URL
+    #[arg(long)]
+    pub db: Option<u32>,
+    /// Print a JSON object for each cache
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

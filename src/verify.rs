@@ -10,7 +10,7 @@ use unstale_schemas::mapping::{Inventory, Mappings};
 use unstale_schemas::problem::Problem;
 use unstale_schemas::state::catalog_prefix;
 use unstale_transport::Log;
-use unstale_worker::{CacheError, CacheOptions, probe};
+use unstale_worker::{CacheOptions, probe};
 
 use crate::mapping_files::Problems;
 
@@ -86,21 +86,9 @@ pub fn catalog(log: Option<&Log>, source: &str) -> Result<Inventory> {
     })
 }
 
-/// Tries a cache in each database that the rules use there, and describes its nodes.
-pub async fn cache(cache: &CacheOptions, mappings: &Mappings) -> Result<Vec<String>, CacheError> {
-    let rules = mappings.rules().iter();
-    let rules = rules.filter(|rule| {
-        rule.cache
-            .as_ref()
-            .is_none_or(|it| *it.get_ref() == cache.name)
-    });
-    let dbs: BTreeSet<u32> = rules.filter_map(|rule| rule.db).collect();
-    probe(cache, &Vec::from_iter(dbs)).await
-}
-
 /// Why the cache does not answer, if it does not. Any other failure is an error.
 pub async fn outage(options: &CacheOptions, mappings: &Mappings) -> Result<Option<String>> {
-    match cache(options, mappings).await {
+    match probe(options, mappings).await {
         Ok(_) => Ok(None),
         Err(error) if error.is_outage() => Ok(Some(error.to_string())),
         Err(error) => Err(error.into()),

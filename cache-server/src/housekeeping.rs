@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::clients::Marks;
 use crate::engine::{Client, ConfigView, Context, Shared};
 use crate::error::Result;
-use crate::keyspace::SweepCursor;
+use crate::keyspace::{PassCursor, SweepCursor};
 use crate::memory::{HugePages, Usage};
 use crate::resp::Reply;
 use crate::stats::Stat;
@@ -25,6 +25,7 @@ const ADDRESSES_PER_TICK: usize = 32;
 struct Housekeeper<'a> {
     server: &'a Shared,
     expiry: SweepCursor,
+    guard_pass: PassCursor,
     /// The defragmentation pass in progress.
     relocation: Option<SweepCursor>,
     /// The waste that the latest pass could not remove, and that another would not either.
@@ -38,6 +39,7 @@ pub fn run(server: &Shared) {
     let mut keeper = Housekeeper {
         server,
         expiry: SweepCursor::default(),
+        guard_pass: PassCursor::default(),
         relocation: None,
         stubborn_waste: 0,
         huge_pages: HugePages::if_enabled(),
@@ -91,6 +93,7 @@ impl Housekeeper<'_> {
                 !server.active_expiry.load(Relaxed) || server.pause.at(cx.db.now()).is_some();
             Ok(is_off || cx.db.expire_some(&mut self.expiry)?)
         })?;
+        self.tend_guard(cx)?;
         within_budget(cx, |cx| Ok(!cx.make_room()))?;
         let limit = cx.config.tracking_table_max_keys;
         within_budget(cx, |cx| {
@@ -104,6 +107,22 @@ impl Housekeeper<'_> {
         {
             huge_pages.convert(&cx.db.sample_addresses(ADDRESSES_PER_TICK)?);
         }
+        Ok(())
+    }
+
+    fn tend_guard(&mut self, cx: &mut Context) -> Result {
+        if self.server.pause.at(cx.db.now()).is_some() {
+            return Ok(());
+        }
+        let stripes = self.server.keyspace.stripe_count();
+        // A random start shares the budget fairly when it is too small.
+        let (first, mut done) = (fastrand::usize(..stripes), 0);
+        within_budget(cx, |cx| {
+            done += usize::from(cx.db.run_guard_timers((first + done) % stripes)?);
+            Ok(done == stripes)
+        })?;
+        within_budget(cx, |cx| Ok(cx.db.forget_decrees()))?;
+        within_budget(cx, |cx| cx.db.run_guard_pass(&mut self.guard_pass))?;
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod diagnostics;
 pub mod engine;
 pub mod error;
 pub mod glob;
+mod guard;
 mod housekeeping;
 pub mod keyspace;
 mod listen;

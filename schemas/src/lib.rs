@@ -6,7 +6,9 @@
 
 pub mod canal;
 pub mod double;
+pub mod duration;
 pub mod filter;
+pub mod guard;
 pub mod mapping;
 pub mod pattern;
 pub mod plan;

@@ -26,6 +26,14 @@ impl ByteSet {
         Self(Self::of(bytes).0.map(|word| !word))
     }
 
+    fn is_apart_from(self, other: Self) -> bool {
+        self.0
+            .iter()
+            .zip(other.0)
+            .all(|(own, other)| own & other == 0)
+    }
+
+    #[inline]
     fn contains(self, byte: u8) -> bool {
         self.0[usize::from(byte / 64)] & (1 << (byte % 64)) != 0
     }
@@ -67,6 +75,34 @@ impl Part {
     pub fn optional(byte: u8) -> Self {
         let of = ByteSet::of(&[byte]);
         Self::Run { of, min: 0, max: 1 }
+    }
+
+    /// How much of `rest` this part takes, when what follows it leaves no choice. The inner `None`
+    /// means that it does not fit.
+    #[inline]
+    fn take_certain(&self, rest: &[u8], next: Option<&Self>) -> Option<Option<usize>> {
+        let (of, min, max) = match self {
+            Self::Literal(text) => return Some(rest.starts_with(text).then_some(text.len())),
+            Self::Run { of, min, max } => (*of, *min as usize, *max as usize),
+            Self::Number { .. } | Self::OneOf(_) => return None,
+        };
+        let is_certain = match next {
+            None => true,
+            Some(Self::Literal(text)) => text.first().is_some_and(|&byte| !of.contains(byte)),
+            Some(Self::Run {
+                of: other,
+                min: 1..,
+                ..
+            }) => of.is_apart_from(*other),
+            Some(_) => false,
+        };
+        let run = || {
+            rest.iter()
+                .take(max)
+                .take_while(|&&byte| of.contains(byte))
+                .count()
+        };
+        (is_certain || min == max).then(|| Some(run()).filter(|&length| length >= min))
     }
 
     /// Given the ascending positions where this part may start, lists those where it may end.
@@ -163,12 +199,45 @@ impl Pattern {
         }
     }
 
+    /// The same, with free text no longer stopping at separators.
+    pub fn loosened(&self) -> Self {
+        let loosen = |part: &Part| match part {
+            Part::Run {
+                of, max: u32::MAX, ..
+            } if of.contains(u8::MAX) => Part::ANYTHING,
+            _ => part.clone(),
+        };
+        self.0.iter().map(loosen).collect()
+    }
+
+    /// The same, with its text in ASCII lower case.
+    pub fn folded(&self) -> Self {
+        let fold = |part: &Part| match part {
+            Part::Literal(text) => Part::Literal(text.to_ascii_lowercase()),
+            Part::OneOf(texts) => {
+                Part::OneOf(texts.iter().map(|it| it.to_ascii_lowercase()).collect())
+            }
+            _ => part.clone(),
+        };
+        self.0.iter().map(fold).collect()
+    }
+
+    #[inline]
     pub fn matches(&self, key: &[u8]) -> bool {
-        if !key.starts_with(self.prefix()) || !key.ends_with(self.suffix()) {
-            return false;
+        let (mut parts, mut key) = (self.0.as_slice(), key);
+        while let Some((part, later)) = parts.split_first() {
+            match part.take_certain(key, later.first()) {
+                Some(Some(length)) => (parts, key) = (later, &key[length..]),
+                Some(None) => return false,
+                None => return key.ends_with(self.suffix()) && Self::search(parts, key),
+            }
         }
+        key.is_empty()
+    }
+
+    fn search(parts: &[Part], key: &[u8]) -> bool {
         let (mut starts, mut ends) = (vec![0], Vec::new());
-        for part in &self.0 {
+        for part in parts {
             part.advance(key, &starts, &mut ends);
             if ends.is_empty() {
                 return false;
@@ -177,6 +246,14 @@ impl Pattern {
             std::mem::swap(&mut starts, &mut ends);
         }
         starts.last() == Some(&key.len())
+    }
+}
+
+impl FromIterator<Part> for Pattern {
+    fn from_iter<T: IntoIterator<Item = Part>>(parts: T) -> Self {
+        let mut pattern = Self::default();
+        pattern.extend(parts);
+        pattern
     }
 }
 

@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::canal::{Cell, Change, Rows};
+use crate::guard::GuardedTemplate;
 use crate::mapping::{Captures, Mappings, Rule};
 use crate::pattern::{Part, Pattern};
-use crate::record::{Header, Sweep};
+use crate::record::{Header, Kind, Sweep};
 use crate::table::{Table, same_name};
 use crate::template::{KeyTemplate, Placeholder};
 use crate::value::ColumnType;
@@ -119,10 +120,7 @@ impl<'m> Planner<'m> {
         choose: impl Fn(&Rule) -> bool,
         sink: &mut impl Sink,
     ) {
-        let header = Header {
-            source: source.to_owned(),
-            ..Header::default()
-        };
+        let header = Header::new(Kind::Rows, source);
         let layout = Layout {
             table,
             header: &header,
@@ -131,6 +129,36 @@ impl<'m> Planner<'m> {
         let unknown = vec![Cell::Unknown; table.columns.len()];
         for mut template in self.bind(&layout, choose) {
             template.apply(&unknown, &mut Scratch::default(), sink);
+        }
+    }
+
+    /// Describes each template of a table's rules to the fill guard.
+    pub fn guarded_templates(
+        &self,
+        source: &str,
+        table: &Table,
+        mut visit: impl FnMut(&Rule, GuardedTemplate),
+    ) {
+        let header = Header::new(Kind::Rows, source);
+        let layout = Layout {
+            table,
+            header: &header,
+            catalog: &|| None,
+        };
+        for bound in self.bind(&layout, |_| true) {
+            // A filter has already made the application's spelling one case.
+            let mut unfiltered = bound
+                .template
+                .placeholders()
+                .iter()
+                .filter(|it| it.filters.is_empty());
+            let template = GuardedTemplate {
+                pattern: bound.pattern(|_| None),
+                has_wildcard: bound.has_wildcard,
+                folds_case: unfiltered
+                    .any(|it| table.column(&it.name).is_some_and(|it| it.folds_case)),
+            };
+            visit(bound.rule, template);
         }
     }
 

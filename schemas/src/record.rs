@@ -25,6 +25,9 @@ pub struct Header {
     /// Where in the binlog the body came from, for people.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub position: String,
+    /// The reader makes sure that the changes can be read before it last publishes them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proven: bool,
     /// Every column, published or not, that any update in the body changed or may have changed.
     /// Without it, `when_changed` and `ignore_changes` skip nothing.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -33,6 +33,9 @@ pub struct Column {
     /// The separators that its values are known to contain. A sweep reaches past only these.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub holds: String,
+    /// Its collation ignores case, so that differently spelt keys may cache one row.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub folds_case: bool,
 }
 
 impl Column {
@@ -40,7 +43,7 @@ impl Column {
         Self {
             name: name.into(),
             mysql_type: mysql_type.into(),
-            holds: String::new(),
+            ..Self::default()
         }
     }
 }

@@ -13,7 +13,7 @@ use unstale_transport::Log;
 use super::output::{counted, is_closed_pipe, say};
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
-use crate::verify::{self, writable};
+use crate::verify::writable;
 
 const FEW_TABLES: usize = 10;
 
@@ -101,7 +101,7 @@ async fn check_caches(settings: &Settings, mappings: &Mappings, report: &mut Rep
     let probes = settings
         .caches
         .iter()
-        .map(|it| verify::cache(&it.options, mappings));
+        .map(|it| unstale_worker::probe(&it.options, mappings));
     for (cache, outcome) in settings.caches.iter().zip(join_all(probes).await) {
         let outcome = match (outcome, &cache.served) {
             (Ok(nodes), None) => Ok(nodes.join(", ")),

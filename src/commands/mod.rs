@@ -8,6 +8,7 @@ mod pending;
 mod ready;
 mod sweep;
 mod tail;
+mod why;
 
 use anyhow::{Result, bail};
 
@@ -46,6 +47,7 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
             tail::run(&load(Needs::SOURCES)?, source, start).await
         }
         Command::Sweep(sweep) => sweep::run(&load(Needs::NEITHER)?, sweep).await,
+        Command::Why(why) => why::run(&load(Needs::CACHES)?, why).await,
         Command::Dlq(command) => dlq::run(&load(Needs::NEITHER)?, command).await,
         Command::Ready(Listen {
             listen: Some(address),

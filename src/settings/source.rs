@@ -9,7 +9,7 @@ use toml::Spanned;
 use unstale_ingest::{Columns, Server, SourceOptions, Tls};
 
 use super::document::Document;
-use super::values::parse_duration;
+use unstale_schemas::duration::parse_duration;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

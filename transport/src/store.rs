@@ -1,5 +1,6 @@
 //! A small durable map that every process of a deployment follows.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -38,6 +39,17 @@ impl Store {
             .take_while(|(key, _)| key.starts_with(prefix))
             .map(|(key, value)| Ok((key.clone(), decode(key, value)?)))
             .collect()
+    }
+
+    /// Changes whenever what [`list`](Self::list) would give does, and costs much less.
+    pub fn fingerprint(&self, prefix: &str) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let entries = self.entries().read();
+        let later = entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        for (key, value) in later.take_while(|(key, _)| key.starts_with(prefix)) {
+            (key, value.get()).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     /// Returns once the value is durable.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::cache::{Cache, Outcome};
+use crate::cache::{Cache, Manner, Outcome};
 use crate::keys::{Destination, KeyList};
 use crate::ledger::{Holds, Ticket};
-use crate::repeat::{REPEAT_DELAYS, RepeatQueue, is_switched_off};
+use crate::repeat::{Origin, REPEAT_DELAYS, RepeatQueue, is_switched_off};
 use crate::shortfall::Shortfall;
 use crate::tasks::{Error, Tasks};
 
@@ -48,8 +48,7 @@ pub struct Parcel {
     pub attempts: u32,
     /// How long to wait before sending them.
     pub wait: Duration,
-    /// How long ago the newest of their changes was committed, as far as clocks can tell.
-    pub age: Duration,
+    pub origin: Origin,
 }
 
 pub struct Delivery {
@@ -101,23 +100,22 @@ impl Delivery {
             mut keys,
             attempts,
             wait,
-            age,
+            origin,
         } = parcel;
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
         let holds = ticket.unfinished.clone().into();
-        let outcome = self.delete(destination, &keys, attempts, &holds).await?;
+        let outcome = self
+            .delete(destination, &keys, &origin.cause, attempts, &holds)
+            .await?;
         if !outcome.refused.is_empty() {
             // Their retry, when it succeeds, has repeats of its own.
             let refused: HashSet<&[u8]> = outcome.refused.iter().map(|it| &*it.key).collect();
             keys = keys.iter().filter(|key| !refused.contains(key)).collect();
         }
-        // A backlog has already outwaited the early repeat. The last one carries the guarantee,
-        // and so does not depend on clocks.
-        let is_last = |index: usize| index + 1 == self.repeats.len();
-        for (index, queue) in self.repeats.iter().enumerate() {
-            if !keys.is_empty() && (is_last(index) || age < queue.delay()) {
+        for queue in self.repeats.iter().filter(|_| !keys.is_empty()) {
+            if origin.needs_repeat(queue.delay(), !outcome.is_unguarded) {
                 queue.push(destination, &keys, &ticket.unfinished)?;
             }
         }
@@ -128,11 +126,17 @@ impl Delivery {
         &self,
         to: Destination,
         keys: &KeyList,
+        cause: &str,
         attempts: u32,
         holds: &Holds,
     ) -> Result<Outcome, Error> {
         let cache = &self.caches[to.cache];
-        let outcome = cache.delete(to.db, keys).await;
+        let manner = if to.wants_guard {
+            Manner::Guarded { cause }
+        } else {
+            Manner::Plain
+        };
+        let outcome = cache.delete(to.db, keys, manner).await;
         self.shortfall
             .settle(cache, to.db, &outcome, attempts, holds)
             .await?;
@@ -148,7 +152,7 @@ impl Delivery {
                 let (this, holds) = (self.clone(), holds.clone());
                 self.tasks.spawn(async move {
                     this.tasks
-                        .check(this.delete(destination, &keys, 0, &holds).await);
+                        .check(this.delete(destination, &keys, "", 0, &holds).await);
                     drop(permit);
                     Ok(())
                 });

@@ -1,6 +1,7 @@
 //! Makes deletions of the log's messages, whether they are read for the first time or replayed.
 
 use std::collections::BTreeSet;
+use std::fmt::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,11 +21,14 @@ use crate::delivery::{Delivery, Parcel, Window};
 use crate::keys::{Destination, KeyList};
 use crate::ledger::Ticket;
 use crate::metrics::Metrics;
+use crate::repeat::Origin;
 use crate::sweep::{SweepName, Sweeper};
-use crate::tasks::{Error, Tasks, lock};
+use crate::sync::lock;
+use crate::tasks::{Error, Tasks};
 use crate::work::{Planned, Routes, Scope, Work};
 
 const EXCERPT_BYTES: usize = 1024;
+const CAUSE_BYTES: usize = 256;
 /// No retry is due later than this, whatever the clock of the worker that wrote it said.
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(10);
 
@@ -87,6 +91,9 @@ struct Batch<'a> {
     work: Work<'a>,
     /// When the newest of the rows in `work` was written, in whole seconds as the binlog has it.
     newest_ms: u64,
+    /// The latest of the messages in `work`, and how many they are.
+    causes: (String, usize),
+    is_proven: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -107,6 +114,8 @@ impl<'a> Batch<'a> {
             ticket,
             work,
             newest_ms: 0,
+            causes: Default::default(),
+            is_proven: true,
         }
     }
 
@@ -164,6 +173,12 @@ impl<'a> Batch<'a> {
         let mut first = 0;
         loop {
             self.newest_ms = self.newest_ms.max(rows.event_ms);
+            let (change, table, source) = (rows.change.name(), &rows.table.name, &header.source);
+            self.note_cause(format_args!(
+                "{change} on {table}, at {source} {}",
+                header.position
+            ));
+            self.is_proven &= header.proven;
             match self
                 .planner
                 .rows(header, rows, first, catalog, &mut self.work)
@@ -190,9 +205,36 @@ impl<'a> Batch<'a> {
                 "sweep started"
             );
         }
+        self.note_cause(format_args!(
+            "sweep {} of {}: {}",
+            name.id, name.table, sweep.reason
+        ));
+        (self.is_proven, self.newest_ms) = (false, self.newest_ms.max(sweep.requested_ms));
         self.work.sweep = Some(Arc::new(name));
         self.planner.sweep(sweep, &mut self.work);
         self.work.sweep = None;
+    }
+
+    fn note_cause(&mut self, cause: fmt::Arguments<'_>) {
+        let (latest, count) = &mut self.causes;
+        latest.clear();
+        let _ = latest.write_fmt(cause);
+        latest.truncate(latest.floor_char_boundary(CAUSE_BYTES));
+        *count += 1;
+    }
+
+    fn take_origin(&mut self) -> Origin {
+        let latest_commit_ms = std::mem::take(&mut self.newest_ms).saturating_add(1000);
+        let (latest, count) = &mut self.causes;
+        let cause = match std::mem::take(count) {
+            0 | 1 => latest.as_str().into(),
+            count => format!("one of {count} changes, of which the last was {latest}").into(),
+        };
+        Origin {
+            cause,
+            is_proven: std::mem::replace(&mut self.is_proven, true),
+            age: Duration::from_millis(now_ms().saturating_sub(latest_commit_ms)),
+        }
     }
 
     async fn retry(&self, deletions: Deletions) {
@@ -222,12 +264,13 @@ impl<'a> Batch<'a> {
             destination: Destination {
                 cache: index,
                 db: deletions.db,
+                wants_guard: false,
             },
             keys,
             attempts: deletions.attempts.min(u32::MAX - 1),
             wait: Duration::from_millis(deletions.not_before_ms.saturating_sub(now_ms()))
                 .min(MAX_RETRY_WAIT),
-            age: Duration::ZERO,
+            origin: Origin::default(),
         };
         delivery
             .send(parcel, self.ticket, self.reading.window)
@@ -269,6 +312,8 @@ impl<'a> Batch<'a> {
     async fn sweep_catalog(&mut self, names: &BTreeSet<Option<TableName>>) -> Result<(), Error> {
         let store = self.interpreter.log.store();
         store.catch_up().await?;
+        self.note_cause(format_args!("a sweep for changes that the log cannot name"));
+        (self.is_proven, self.newest_ms) = (false, now_ms());
         for source in &self.interpreter.sources {
             for (_, table) in store.list::<Table>(&catalog_prefix(source))? {
                 if names.contains(&None) || names.contains(&Some(table.name.clone())) {
@@ -281,15 +326,14 @@ impl<'a> Batch<'a> {
 
     async fn send(&mut self) {
         let Planned { keys, patterns } = self.work.take();
-        let latest_commit_ms = std::mem::take(&mut self.newest_ms).saturating_add(1000);
-        let age = Duration::from_millis(now_ms().saturating_sub(latest_commit_ms));
+        let origin = self.take_origin();
         for (destination, keys) in keys {
             let parcel = Parcel {
                 destination,
                 keys,
                 attempts: 0,
                 wait: Duration::ZERO,
-                age,
+                origin: origin.clone(),
             };
             self.interpreter
                 .delivery
@@ -297,7 +341,7 @@ impl<'a> Batch<'a> {
                 .await;
         }
         for (cache, request) in patterns {
-            self.interpreter.sweepers[cache].request(request, self.ticket);
+            self.interpreter.sweepers[cache].request(request, &origin, self.ticket);
         }
     }
 }

@@ -5,15 +5,17 @@
 //! The marker is part of the node's data, so it goes back in time with it. When a node turns up
 //! with a new identity, it is owed the lane from the marker that it really holds.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
+use unstale_schemas::FILL_WINDOW;
 use unstale_transport::Lane;
 
 use crate::cache::{Cache, Failure, Layout, Member, Places};
@@ -21,7 +23,8 @@ use crate::delivery::Window;
 use crate::interpret::{Interpreter, Reading};
 use crate::ledger::{Account, Debt, Owed, Progress};
 use crate::repeat::is_switched_off;
-use crate::tasks::{Error, lock};
+use crate::sync::lock;
+use crate::tasks::Error;
 use crate::work::Scope;
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -44,6 +47,8 @@ pub struct Keeper {
     pub has_looked: watch::Sender<bool>,
     /// How many payments have first deletions that are not yet answered.
     replaying: AtomicU64,
+    /// What was finished when, back to 2W ago.
+    trail: Mutex<VecDeque<(Instant, u64)>>,
     stopped: CancellationToken,
 }
 
@@ -72,6 +77,7 @@ impl Keeper {
             committable: AtomicU64::new(offset),
             has_looked: watch::Sender::new(false),
             replaying: AtomicU64::new(0),
+            trail: Mutex::new([(Instant::now(), offset)].into()),
             stopped: CancellationToken::new(),
         });
         keeper.spawn(keeper.clone().keep_account());
@@ -207,8 +213,37 @@ impl Keeper {
         let finished = self.finished(&self.progress);
         if let Some(offset) = finished.filter(|_| !self.account().owes(&cache.name, &member.places))
         {
+            let trailing = self.trailing(offset);
+            let offset = if member.node.has_guard() {
+                trailing
+            } else {
+                offset
+            };
             self.write_marker(cache, member, offset).await;
         }
+    }
+
+    /// A guard's probations are lost in a restart or a failover, and only a replay restores them.
+    /// So its marker stays 2W behind what is finished.
+    fn trailing(&self, finished: u64) -> u64 {
+        let mut trail = lock(&self.trail);
+        if trail.back().is_none_or(|(_, last)| *last != finished) {
+            trail.push_back((Instant::now(), finished));
+        }
+        while trail
+            .get(1)
+            .is_some_and(|(at, _)| at.elapsed() >= 2 * FILL_WINDOW)
+        {
+            trail.pop_front();
+        }
+        trail[0].1.min(finished)
+    }
+
+    /// Keeps the markers of guards from moving past an offset for another 2W.
+    fn hold_trail_at(&self, offset: u64) {
+        let mut trail = lock(&self.trail);
+        let oldest = offset.min(trail[0].1);
+        *trail = [(Instant::now(), oldest)].into();
     }
 
     fn owed_to_newcomer(
@@ -231,7 +266,9 @@ impl Keeper {
             // A first start sweeps nothing.
             Marker::Missing if former_owners.is_empty() => None,
             // Slots moved here from nodes that never went back in time.
-            Marker::Missing if former_owners.iter().all(is_live) => Some(Owed::Since(finished)),
+            Marker::Missing if former_owners.iter().all(is_live) => {
+                Some(Owed::Since(self.trailing(finished)))
+            }
             Marker::Missing => Some(Owed::Everything),
         }
     }
@@ -301,6 +338,14 @@ impl Keeper {
         self.replaying.fetch_sub(1, Ordering::AcqRel);
         while self.finished(&progress) != Some(progress.next()) {
             sleep(INTERVAL).await;
+        }
+        let has_guard = self.caches()[index]
+            .layout()
+            .guarded_members()
+            .next()
+            .is_some();
+        if let (Owed::Since(offset), true) = (debt.owed, has_guard) {
+            self.hold_trail_at(offset);
         }
         self.account().finish_payment(&debt);
         Ok(())

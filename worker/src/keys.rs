@@ -47,4 +47,6 @@ impl<'a> FromIterator<&'a [u8]> for KeyList {
 pub struct Destination {
     pub cache: usize,
     pub db: u32,
+    /// The rule wants the fill guard, where there is one.
+    pub wants_guard: bool,
 }

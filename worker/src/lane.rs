@@ -12,7 +12,8 @@ use unstale_transport::{Event, Lane, Subscription, Topic};
 use crate::delivery::Window;
 use crate::interpret::{Interpreter, Reading};
 use crate::keeper::Keeper;
-use crate::tasks::{Error, lock};
+use crate::sync::lock;
+use crate::tasks::Error;
 
 pub const TOPICS: [Topic; 3] = [Topic::Changes, Topic::Control, Topic::Retry];
 const COMMIT_INTERVAL: Duration = Duration::from_millis(500);

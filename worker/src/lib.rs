@@ -12,15 +12,19 @@ mod keeper;
 mod keys;
 mod lane;
 mod ledger;
+mod liaison;
 mod metrics;
 mod repeat;
 mod report;
 mod shortfall;
 mod sweep;
+mod sync;
 mod tasks;
 mod work;
 mod worker;
 
-pub use cache::{CacheError, CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, probe};
+pub use cache::{
+    CacheError, CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, explain, probe,
+};
 pub use tasks::Error;
 pub use worker::{Worker, WorkerOptions};

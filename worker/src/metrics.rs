@@ -16,13 +16,18 @@ pub struct Labelled<M> {
 
 impl<M: Clone + Default> Labelled<M> {
     pub fn of(&self, value: &str) -> M {
-        // The encoder writes label values as they are, and these come from users' files.
-        let value = value
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n");
-        self.family.get_or_create(&[(self.label, value)]).clone()
+        self.family
+            .get_or_create(&[(self.label, escape_label(value))])
+            .clone()
     }
+}
+
+/// The encoder writes label values as they are, and these come from users' files.
+pub fn escape_label(value: &str) -> String {
+    value
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n")
 }
 
 pub type Seconds = Gauge<f64, AtomicU64>;

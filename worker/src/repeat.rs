@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -17,12 +17,35 @@ use unstale_transport::Spool;
 
 use crate::keys::{Destination, KeyList};
 use crate::ledger::{Hold, Holds};
-use crate::tasks::lock;
+use crate::sync::lock;
 
 pub const REPEAT_DELAYS: [Duration; 2] = [Duration::from_secs(1), unstale_schemas::FILL_WINDOW];
 /// Keys that arrive within this time of each other are repeated together.
 pub const REPEAT_GRAIN: Duration = Duration::from_millis(50);
 const BATCH_BYTES: usize = 64 * 1024;
+
+/// Where work came from, which decides what repeats it needs.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// For `unstale why`.
+    pub cause: Arc<str>,
+    /// Its changes were known to be visible. A guard then needs no repeat at all.
+    pub is_proven: bool,
+    /// How long ago the newest of them was committed, as far as clocks can tell.
+    pub age: Duration,
+}
+
+impl Origin {
+    /// Only the last repeat carries the guarantee on stock Redis, so it does not depend on clocks.
+    /// A guard's probation takes its place. The early one is for changes that were not yet visible,
+    /// and for the usual fill; a backlog has already outwaited it.
+    pub fn needs_repeat(&self, delay: Duration, is_guarded: bool) -> bool {
+        match delay == unstale_schemas::FILL_WINDOW {
+            true => !is_guarded,
+            false => self.age < delay && !(is_guarded && self.is_proven),
+        }
+    }
+}
 
 /// Debug builds let a test switch a safeguard off, to show that the test would notice.
 pub fn is_switched_off(safeguard: &str) -> bool {

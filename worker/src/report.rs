@@ -13,7 +13,8 @@ use unstale_transport::Topic;
 
 use crate::interpret::Interpreter;
 use crate::lane::Assignment;
-use crate::tasks::{Error, lock};
+use crate::sync::lock;
+use crate::tasks::Error;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Start-up is watched closely, as somebody is waiting for it.
@@ -58,6 +59,38 @@ impl Watermark {
         while let Some(heartbeat) = self.waiting.pop_front_if(is_delivered) {
             self.reached_ms = Some(heartbeat.before_ms);
         }
+    }
+}
+
+/// For the rules that have `max_staleness`.
+fn report_to_guards(
+    interpreter: &Interpreter,
+    source: &str,
+    reached_ms: u64,
+    assignment: &Assignment,
+) {
+    let lanes: Vec<String> = assignment
+        .keepers
+        .keys()
+        .map(|lane| lane.to_string())
+        .collect();
+    let mappings = interpreter.mappings.borrow();
+    if lanes.is_empty()
+        || mappings
+            .rules()
+            .iter()
+            .all(|rule| rule.protection.max_staleness_ms.is_none())
+    {
+        return;
+    }
+    for cache in &interpreter.delivery.caches {
+        let (cache, source, lanes) = (cache.clone(), source.to_owned(), lanes.clone());
+        interpreter.tasks.spawn(async move {
+            cache
+                .report_watermark(&source, now_ms().saturating_sub(reached_ms), &lanes)
+                .await;
+            Ok(())
+        });
     }
 }
 
@@ -194,7 +227,14 @@ impl Reporter {
             std::mem::replace(&mut self.generation, assignment.generation) != assignment.generation;
         for (source, watermark) in sources.iter().zip(&mut self.watermarks) {
             watermark.reached_ms.take_if(|_| has_new_lanes);
+            let before = watermark.reached_ms;
             watermark.advance(log.store().get(&heartbeat_key(source))?, assignment);
+            if let Some(reached_ms) = watermark
+                .reached_ms
+                .filter(|&reached| Some(reached) != before)
+            {
+                report_to_guards(&self.interpreter, source, reached_ms, assignment);
+            }
             metrics
                 .watermark
                 .of(source)

@@ -1,10 +1,12 @@
 //! The worker's background tasks, and how they end together.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
+
+use crate::sync::lock;
 
 /// What stops a worker. Outages do not: they are waited out.
 #[derive(Debug, thiserror::Error)]
@@ -64,9 +66,4 @@ impl Tasks {
     pub fn take_failure(&self) -> Option<Error> {
         lock(&self.failure).take()
     }
-}
-
-/// A panic halts the worker, so a poisoned lock needs no handling of its own.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

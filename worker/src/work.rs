@@ -61,6 +61,7 @@ impl Routes {
                 .map(|(index, cache)| Destination {
                     cache: index,
                     db: rule.db.unwrap_or(cache.db()),
+                    wants_guard: rule.protection.guard,
                 })
                 .collect(),
             keep: rule.keep.as_slice().into(),
@@ -203,10 +204,15 @@ impl Sink for Work<'_> {
             .planned
             .patterns
             .last()
-            .map(|(_, request)| &request.whole);
+            .map(|(_, request)| &request.job.whole);
         let last = last.filter(|whole| ***whole == *reach.whole).cloned();
         let whole = last.unwrap_or_else(|| Arc::new(reach.whole.clone()));
-        for &Destination { cache, db } in &route.destinations {
+        for &Destination {
+            cache,
+            db,
+            wants_guard,
+        } in &route.destinations
+        {
             if self.scope.is_some_and(|scope| scope.cache != cache) {
                 continue;
             }
@@ -214,6 +220,8 @@ impl Sink for Work<'_> {
                 db,
                 pattern: reach.pattern.clone(),
                 keep: route.keep.clone(),
+                whole: whole.clone(),
+                wants_guard,
                 places: self.scope.and_then(|scope| scope.places.clone()),
             };
             self.bytes += BYTES_PER_PATTERN;
@@ -221,7 +229,6 @@ impl Sink for Work<'_> {
                 cache,
                 Request {
                     job,
-                    whole: whole.clone(),
                     sweep: self.sweep.clone(),
                 },
             ));

@@ -17,6 +17,7 @@ use crate::cache::{Cache, CacheOptions};
 use crate::delivery::Delivery;
 use crate::interpret::Interpreter;
 use crate::lane::{TOPICS, TopicReader};
+use crate::liaison::{GuardStats, Liaison};
 use crate::metrics::Metrics;
 use crate::report::{Readiness, Reporter};
 use crate::shortfall::Shortfall;
@@ -45,6 +46,7 @@ pub struct Worker {
     log: Log,
     mappings: watch::Receiver<Arc<Mappings>>,
     metrics: Metrics,
+    guard_stats: GuardStats,
     readiness: watch::Sender<Readiness>,
 }
 
@@ -56,11 +58,14 @@ impl Worker {
         registry: &mut Registry,
     ) -> Self {
         let readiness = watch::Sender::new(Err("connecting to the caches".into()));
+        let guard_stats = GuardStats::default();
+        registry.register_collector(Box::new(guard_stats.clone()));
         Self {
             options,
             log,
             mappings,
             metrics: Metrics::register(registry),
+            guard_stats,
             readiness,
         }
     }
@@ -96,9 +101,17 @@ impl Worker {
             log,
             mappings,
             metrics,
+            guard_stats,
             readiness,
         } = self;
-        let caches = connect(&options, tasks).await?;
+        let liaison = |caches| Liaison {
+            log: log.clone(),
+            sources: options.sources.clone(),
+            caches,
+            mappings: mappings.clone(),
+            stats: guard_stats,
+        };
+        let caches = connect(&options, liaison, tasks).await?;
         info!(
             caches = caches.len(),
             rules = mappings.borrow().rules().len(),
@@ -142,15 +155,22 @@ impl Worker {
     }
 }
 
-/// Looks for every cache's nodes once, and leaves each under watch.
-async fn connect(options: &WorkerOptions, tasks: &Tasks) -> Result<Vec<Arc<Cache>>, Error> {
+/// Looks for every cache's nodes once, with the rules ready for their guards, and leaves each under watch.
+async fn connect(
+    options: &WorkerOptions,
+    liaison: impl FnOnce(Vec<Arc<Cache>>) -> Liaison,
+    tasks: &Tasks,
+) -> Result<Vec<Arc<Cache>>, Error> {
     let deployment = &format!("{:x}", Md5::digest(&options.deployment))[..12];
     let opened = options
         .caches
         .iter()
         .map(|cache| Cache::new(cache, deployment));
     let (caches, mut watches): (Vec<_>, Vec<_>) = opened.collect::<Result<_, _>>()?;
+    let mut liaison = liaison(caches.clone());
+    liaison.register()?;
     join_all(watches.iter_mut().map(|watch| watch.look())).await;
+    tasks.spawn(liaison.run());
     for watch in watches {
         tasks.spawn(async move {
             watch.run().await;

@@ -20,6 +20,7 @@ mod diagnostics;
 mod dump;
 mod expiry;
 mod geo;
+mod guard;
 mod hash;
 mod hyperloglog;
 mod indexes;
@@ -59,6 +60,7 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     diagnostics::commands,
     dump::commands,
     expiry::commands,
+    guard::commands,
     hash::commands,
     geo::commands,
     hyperloglog::commands,

@@ -154,6 +154,7 @@ impl<'a> Context<'a> {
         let shares_clock = self.start_timing(command, argv);
         let (started_ns, mark) = (self.clock_ns, self.reply.mark());
         let outer = self.db.begin_command();
+        self.db.caller.only_reads = command.flags.contains(READONLY);
         let result = (command.handler)(self, Args::new(argv, command.name_words));
         self.db.end_command(argv, outer);
         if let Err(error) = &result {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::db::{Db, Outcome};
 use super::entry::Value;
 use crate::config::KeyspaceEvents;
+use crate::guard::Stroke;
 use crate::number::print_integer;
 use crate::stats::Stat;
 
@@ -71,6 +72,8 @@ impl Db<'_> {
         }
         self.announce(key, event);
         if event.class != KeyspaceEvents::STRING {
+            let stroke = (event.class != KeyspaceEvents::GENERIC).then_some(Stroke::Extension);
+            self.note_write(key, self.keyspace.hash(key), stroke, false);
             self.settle_collection(key);
         }
     }
@@ -205,6 +208,9 @@ impl Db<'_> {
     /// Ends a command, transaction, script or piece of background work, before its locks go.
     #[inline]
     pub fn end_unit(&mut self) {
+        if !self.written.is_empty() {
+            self.judge_writes();
+        }
         self.has_written = false;
         if !self.effects.is_empty() {
             let unit = std::mem::take(&mut self.effects);

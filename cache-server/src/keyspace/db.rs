@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::effects::Unit;
 use super::entry::prefetch;
+use super::guarding::Written;
 use super::locks::{Locks, StripeSet};
 use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
@@ -22,6 +23,8 @@ pub struct Caller {
     pub no_touch: bool,
     /// Expired keys look missing but stay, because nothing may change.
     pub keeps_expired: bool,
+    /// The running command writes nothing.
+    pub only_reads: bool,
 }
 
 /// What the running command has done, which decides how it is logged.
@@ -48,6 +51,8 @@ pub struct Db<'a> {
     /// Keys that the command has created and not yet declared changed.
     pub(super) provisional: SmallVec<[ShortKey; 1]>,
     pub(super) has_written: bool,
+    /// What the fill guard has to judge when the unit ends.
+    pub(super) written: SmallVec<[Written; 1]>,
     pub(super) effects: Unit,
     pub(super) to_broadcast: BTreeSet<(Option<u64>, Vec<u8>)>,
 }
@@ -67,6 +72,7 @@ impl<'a> Db<'a> {
             outcome: Outcome::default(),
             provisional: SmallVec::new(),
             has_written: false,
+            written: SmallVec::new(),
             effects: Unit::default(),
             to_broadcast: BTreeSet::new(),
         };

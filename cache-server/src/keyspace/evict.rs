@@ -105,7 +105,7 @@ impl Db<'_> {
             return;
         }
         // Freed at once, so that the caller sees what it gained.
-        drop(table.remove(place));
+        drop(self.take_at(hash, place));
         self.counters.add(Stat::EvictedKeys, 1);
         self.dropped(key, Event::EVICTED);
     }

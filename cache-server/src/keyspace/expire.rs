@@ -29,7 +29,10 @@ impl Db<'_> {
             return (!whole_key).then_some(place);
         }
         if whole_key {
-            self.remove_at(hash, place);
+            let entry = self.take_at(hash, place);
+            if let Some(entry) = self.park(entry, hash) {
+                self.dispose(entry);
+            }
             self.counters.add(Stat::ExpiredKeys, 1);
             self.dropped(key, Event::EXPIRED);
             return None;

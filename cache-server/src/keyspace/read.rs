@@ -13,12 +13,31 @@ impl Db<'_> {
     #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> (u64, Option<Place>) {
         let hash = self.keyspace.hash(key);
-        let place = match self.table(hash).find(hash, key) {
-            Some((place, entry)) if entry.next_deadline() >= self.now => Some(place),
-            Some((place, _)) => self.expire(key, hash, place),
+        let stripe = self.locks.get(self.keyspace.stripes.index_of(hash));
+        let place = match stripe.shards[self.index].table.find(hash, key) {
+            Some((place, entry))
+                if entry.next_deadline() >= self.now && self.now < stripe.wary_from =>
+            {
+                Some(place)
+            }
+            Some((place, _)) => self.examine(key, hash, place),
             None => None,
         };
         (hash, place)
+    }
+
+    /// Returns the place of a value that turns out to be valid after all.
+    #[inline(never)]
+    fn examine(&mut self, key: &[u8], hash: u64, place: Place) -> Option<Place> {
+        if self.is_condemned(key, hash) || (self.caller.only_reads && self.is_too_stale(key, hash))
+        {
+            self.strike(key, hash, place);
+            return None;
+        }
+        match self.table_mut(hash).at(place).next_deadline() < self.now {
+            true => self.expire(key, hash, place),
+            false => Some(place),
+        }
     }
 
     /// The entry at a place that [`Self::find`] gave, recorded as used if `touch`.
@@ -39,7 +58,12 @@ impl Db<'_> {
     /// Counts a hit or a miss.
     #[inline]
     pub fn look_up(&mut self, key: &[u8], touch: bool) -> Option<&Entry> {
-        let (hash, Some(place)) = self.find(key) else {
+        let (hash, place) = self.find(key);
+        let Some(place) = place else {
+            if self.note_miss(key, hash, touch && self.caller.only_reads) {
+                self.counters.add(Stat::Hits, 1);
+                return self.parked(hash);
+            }
             self.counters.add(Stat::Misses, 1);
             self.publish(key, Event::KEY_MISS);
             return None;
@@ -71,7 +95,13 @@ impl Db<'_> {
         for key in keys {
             self.entry(key);
         }
-        keys.iter().map(|key| self.peek(key)).collect()
+        let parked = |key| {
+            self.parked(self.keyspace.hash(key))
+                .filter(|_| self.caller.only_reads)
+        };
+        keys.iter()
+            .map(|key| self.peek(key).or_else(|| parked(key)))
+            .collect()
     }
 
     #[inline]

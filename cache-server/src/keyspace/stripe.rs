@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::effects::Effects;
+use super::entry::Entry;
 use super::locks::{StripeSet, Striped};
 use super::table::{KeyHasher, Table};
 use crate::clients::{Clients, Peer};
+use crate::guard::{Guard, Post};
 use crate::memory::Disposal;
 
 pub type Key = Box<[u8]>;
@@ -44,6 +46,16 @@ pub struct Stripe {
     pub shards: Box<[Shard]>,
     /// The ids of the tracking clients that have read each key, in any database.
     pub readers: HashMap<Key, SmallVec<[u64; 2]>>,
+    /// The fill guard's, once a worker has registered.
+    pub post: Option<Box<Post<Entry>>>,
+    /// From when a lookup that finds a value must ask the guard about it.
+    pub wary_from: i64,
+}
+
+impl Stripe {
+    pub fn update_wariness(&mut self) {
+        self.wary_from = self.post.as_ref().map_or(i64::MAX, |post| post.wary_from());
+    }
 }
 
 pub struct Keyspace {
@@ -57,6 +69,7 @@ pub struct Keyspace {
     pub databases: usize,
     pub effects: Effects,
     pub disposal: Disposal,
+    pub(crate) guard: Guard,
 }
 
 impl Keyspace {
@@ -70,6 +83,8 @@ impl Keyspace {
         let stripe = || Stripe {
             shards: (0..databases).map(shard).collect(),
             readers: HashMap::default(),
+            post: None,
+            wary_from: i64::MAX,
         };
         // Enough that a thread seldom meets another, and no more: exclusive mode takes them all.
         let stripes = Striped::new(8 * (threads - 1), stripe);
@@ -83,6 +98,7 @@ impl Keyspace {
             databases,
             effects: Effects::default(),
             disposal: Disposal::default(),
+            guard: Guard::default(),
         }
     }
 
@@ -99,6 +115,10 @@ impl Keyspace {
     pub fn stripes_of<K: AsRef<[u8]>>(&self, keys: impl IntoIterator<Item = K>) -> StripeSet {
         let add = |set, key: K| set | self.stripe_of(self.hash(key.as_ref()));
         keys.into_iter().fold(StripeSet::NONE, add)
+    }
+
+    pub fn stripe_count(&self) -> usize {
+        self.stripes.len()
     }
 
     /// Holding all of them is exclusive mode.

@@ -155,6 +155,7 @@ impl Db<'_> {
     }
 
     pub fn flush(&mut self, databases: Range<usize>, in_background: bool) {
+        self.note_replaced(databases.clone(), false);
         let mut tables = Vec::new();
         for db in databases {
             self.signal_replaced(db, db);
@@ -187,6 +188,9 @@ impl Db<'_> {
             if let Ok([first, second]) = shards.get_disjoint_mut([first, second]) {
                 std::mem::swap(&mut first.table, &mut second.table);
             }
+        }
+        for db in [first, second] {
+            self.note_replaced(db..db + 1, true);
         }
         // Any key that a client has cached may now have another value.
         self.keyspace.clients.invalidate_everything();

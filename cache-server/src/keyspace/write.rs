@@ -6,6 +6,7 @@ use super::entry::{Entry, Value};
 use super::kind::Kind;
 use super::table::Place;
 use crate::error::{Error, Result};
+use crate::guard::Stroke;
 use crate::value::Collection;
 
 /// A collection above this size is freed in the background.
@@ -55,6 +56,7 @@ impl Db<'_> {
             (hash, Some(place)) => self.visit(hash, place, true),
             (hash, None) => {
                 self.provisional.push(key.into());
+                self.note_write(key, hash, Some(Stroke::Foundation), true);
                 self.add(hash, create())
             }
         }
@@ -97,9 +99,11 @@ impl Db<'_> {
         &mut self,
         key: &[u8],
         ttl: Ttl,
+        stroke: Stroke,
         make: impl FnOnce(Option<&mut Entry>, Option<i64>) -> Option<Entry>,
     ) {
         let (hash, place) = self.find(key);
+        self.note_write(key, hash, Some(stroke), place.is_none());
         let Some(place) = place else {
             if let Some(entry) = make(None, ttl.deadline(None)) {
                 self.add(hash, entry);
@@ -121,7 +125,7 @@ impl Db<'_> {
 
     #[inline]
     pub fn set_string(&mut self, key: &[u8], value: &[u8], ttl: Ttl) {
-        self.replace(key, ttl, |old, deadline| {
+        self.replace(key, ttl, Stroke::Whole, |old, deadline| {
             let reused = old.is_some_and(|old| old.overwrite(value, deadline));
             (!reused).then(|| Entry::of_string(key, value, deadline))
         });
@@ -132,7 +136,7 @@ impl Db<'_> {
     }
 
     pub fn insert_collection(&mut self, key: &[u8], value: Collection, ttl: Ttl) {
-        self.replace(key, ttl, |_, deadline| {
+        self.replace(key, ttl, Stroke::Foundation, |_, deadline| {
             Some(Entry::of_collection(key, value, deadline))
         });
     }
@@ -140,13 +144,24 @@ impl Db<'_> {
     /// Stores an entry that was taken or copied, with its deadline. `key` must be its key.
     pub fn put(&mut self, key: &[u8], entry: Entry) {
         self.remove(key);
-        self.replace(key, Ttl::Clear, |_, _| Some(entry));
+        self.replace(key, Ttl::Clear, Stroke::Whole, |_, _| Some(entry));
     }
 
     #[inline]
     pub fn take(&mut self, key: &[u8]) -> Option<Entry> {
         let (hash, place) = self.find(key);
-        Some(self.table_mut(hash).remove(place?))
+        if place.is_none() {
+            self.unpark(key, hash);
+        }
+        Some(self.take_at(hash, place?))
+    }
+
+    /// Every key that leaves a table, but for a flush, leaves through here.
+    #[inline]
+    pub(super) fn take_at(&mut self, hash: u64, place: Place) -> Entry {
+        let entry = self.table_mut(hash).remove(place);
+        self.note_removal(entry.key(), hash);
+        entry
     }
 
     #[inline]
@@ -165,12 +180,12 @@ impl Db<'_> {
     }
 
     pub(super) fn remove_at(&mut self, hash: u64, place: Place) {
-        let entry = self.table_mut(hash).remove(place);
+        let entry = self.take_at(hash, place);
         self.dispose(entry);
     }
 
     #[inline]
-    fn dispose(&self, entry: Entry) {
+    pub(super) fn dispose(&self, entry: Entry) {
         if let Value::Collection(collection) = entry.value()
             && collection.heap_bytes() > LARGEST_FREED_AT_ONCE
         {

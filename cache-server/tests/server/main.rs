@@ -7,6 +7,7 @@ mod configuration;
 mod connections;
 mod diagnostics;
 mod fixture;
+mod guard;
 mod invalidation;
 mod listeners;
 mod memory;

@@ -91,8 +91,9 @@ impl Entry {
             name: self.name.clone(),
             columns: Vec::new(),
         };
-        for column in &definition.layout.columns {
+        for (column, traits) in definition.layout.columns.iter().zip(&definition.traits) {
             let mut shared = Column::new(&column.name, &column.mysql_type);
+            shared.folds_case = traits.collation.ends_with("_ci");
             shared.holds = self.holds(&column.name).into();
             table.columns.push(shared);
         }

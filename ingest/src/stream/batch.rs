@@ -154,6 +154,7 @@ impl Batch {
     ) -> Vec<Message> {
         let mut header = Header::new(Kind::Rows, context.source());
         header.position = at.to_string();
+        header.proven = at.has_gtids();
         let mut messages = Vec::with_capacity(self.drafts.len());
         for draft in self.drafts.drain(..) {
             context.metrics.rows.inc_by(draft.writer.rows() as u64);

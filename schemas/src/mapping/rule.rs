@@ -7,6 +7,8 @@ use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use super::TablePattern;
+use crate::duration::parse_duration;
+use crate::guard::Protection;
 use crate::pattern::Pattern;
 use crate::problem::{Problem, SourceFile};
 use crate::table::same_name;
@@ -40,6 +42,11 @@ pub(super) struct RuleText {
     #[serde(default)]
     claims_database: bool,
     sweep_on_swap: Option<bool>,
+    guard: Option<bool>,
+    ttl_jitter: Option<Spanned<f64>>,
+    max_ttl: Option<Spanned<String>>,
+    grace: Option<Spanned<String>>,
+    max_staleness: Option<Spanned<String>>,
     delete_field: Option<Spanned<IgnoredAny>>,
     r#where: Option<Spanned<IgnoredAny>>,
     lookup: Option<Spanned<IgnoredAny>>,
@@ -73,6 +80,7 @@ pub struct Rule {
     /// Keys that fit a template and are not the rule's all the same.
     pub keep: Vec<Pattern>,
     pub sweeps_on_swap: bool,
+    pub protection: Protection,
     pub(super) condition: Condition,
     pub(super) file: SourceFile,
 }
@@ -95,6 +103,7 @@ impl Rule {
             templates.map(|template| compile_template(template, text.claims_database, file));
         Ok(Self {
             index,
+            protection: text.protection(file)?,
             name: text.name.unwrap_or_else(|| table.as_str().to_owned()),
             templates: templates.collect::<Result<_, _>>()?,
             table: Spanned::new(text.table.span(), table),
@@ -175,7 +184,38 @@ impl Rule {
     }
 }
 
+/// Watermarks come once a second, so a tighter bound would turn hits away all the time.
+const LEAST_STALENESS_MS: u64 = 3000;
+
 impl RuleText {
+    fn protection(&self, file: &SourceFile) -> Result<Protection, Problem> {
+        let millis = |text: &Option<Spanned<String>>, least_ms: u64| {
+            let Some(text) = text else { return Ok(None) };
+            let problem = |message: &str| file.problem(text.span(), message);
+            match parse_duration(text.get_ref()).map_err(problem)?.as_millis() as u64 {
+                ms if ms < least_ms => Err(problem(&format!(
+                    "the least that can be kept to is {least_ms} ms"
+                ))),
+                ms => Ok(Some(ms)),
+            }
+        };
+        if let Some(jitter) = self
+            .ttl_jitter
+            .as_ref()
+            .filter(|it| !(0.0..1.0).contains(it.get_ref()))
+        {
+            let problem = file.problem(jitter.span(), "`ttl_jitter` is a share, from 0 to below 1");
+            return Err(problem.with_help("0.1 shortens each TTL by up to a tenth"));
+        }
+        Ok(Protection {
+            guard: self.guard.unwrap_or(true),
+            ttl_jitter: self.ttl_jitter.as_ref().map(|jitter| *jitter.get_ref()),
+            max_ttl_ms: millis(&self.max_ttl, 1)?,
+            grace_ms: millis(&self.grace, 1)?,
+            max_staleness_ms: millis(&self.max_staleness, LEAST_STALENESS_MS)?,
+        })
+    }
+
     fn refuse_unbuilt(&self, file: &SourceFile) -> Result<(), Problem> {
         let unbuilt = [
             ("delete_field", &self.delete_field),

@@ -8,12 +8,43 @@ use redis::{Cmd, Pipeline, RedisError, Value};
 use super::discover::sibling;
 use super::error::Failure;
 use super::layout::Member;
+use super::node::Node;
 use super::places::Places;
 use super::target::Cache;
 use crate::keys::KeyList;
 
 /// Keeps each command short, so that the server's other clients are served between them.
 const KEYS_PER_COMMAND: usize = 256;
+
+/// How keys are to be deleted.
+#[derive(Clone, Copy)]
+pub enum Manner<'a> {
+    Plain,
+    /// As invalidations, where a node has the fill guard. The cause is for `unstale why`.
+    Guarded {
+        cause: &'a str,
+    },
+}
+
+impl Manner<'_> {
+    fn command(self, keys: &[&[u8]]) -> Cmd {
+        let bytes: usize = keys.iter().map(|key| key.len()).sum();
+        let mut command = Cmd::with_capacity(keys.len() + 3, bytes + 128);
+        match self {
+            Self::Plain => command.arg("UNLINK").arg(keys),
+            Self::Guarded { cause } => command
+                .arg("UNSTALE")
+                .arg("INVALIDATE")
+                .arg(cause)
+                .arg(keys),
+        };
+        command
+    }
+
+    fn on(self, node: &Node) -> Self {
+        if node.has_guard() { self } else { Self::Plain }
+    }
+}
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -28,6 +59,8 @@ pub struct Outcome {
     /// Places that could not be reached.
     pub missed: Option<Places>,
     pub refused: Vec<Refusal>,
+    /// Some key was deleted with no guard to refuse its late fills.
+    pub is_unguarded: bool,
 }
 
 impl Outcome {
@@ -37,6 +70,7 @@ impl Outcome {
 
     pub fn merge(&mut self, other: Self) {
         self.deleted += other.deleted;
+        self.is_unguarded |= other.is_unguarded;
         other.missed.inspect(|places| self.miss(places));
         self.refused.extend(other.refused);
     }
@@ -52,7 +86,7 @@ impl Outcome {
 
 impl Cache {
     /// Every node gets its keys at once, so a silent one delays no other.
-    pub async fn delete(&self, db: u32, keys: &KeyList) -> Outcome {
+    pub async fn delete(&self, db: u32, keys: &KeyList, manner: Manner<'_>) -> Outcome {
         let layout = self.layout();
         let mut shares = vec![Vec::new(); layout.members.len() + 1];
         for key in keys.iter() {
@@ -67,23 +101,38 @@ impl Cache {
             .iter()
             .zip(&shares)
             .filter(|(_, keys)| !keys.is_empty());
-        for part in join_all(shares.map(|(member, keys)| self.delete_on(member, db, keys))).await {
+        for part in
+            join_all(shares.map(|(member, keys)| self.delete_on(member, db, keys, manner))).await
+        {
             outcome.merge(part);
         }
         outcome
     }
 
-    pub async fn delete_on(&self, member: &Member, db: u32, keys: &[&[u8]]) -> Outcome {
-        let mut outcome = Outcome::default();
+    pub async fn delete_on(
+        &self,
+        member: &Member,
+        db: u32,
+        keys: &[&[u8]],
+        manner: Manner<'_>,
+    ) -> Outcome {
+        let manner = manner.on(&member.node);
+        let mut outcome = Outcome {
+            is_unguarded: matches!(manner, Manner::Plain),
+            ..Outcome::default()
+        };
         // A Cluster takes several keys in a command only when they share a slot.
         let size = if member.node.facts.is_cluster {
             1
         } else {
             KEYS_PER_COMMAND
         };
-        let doubtful = self.unlink(member, db, keys, size, &mut outcome).await;
+        let doubtful = self
+            .unlink(member, db, keys, size, manner, &mut outcome)
+            .await;
         if !doubtful.is_empty() {
-            self.unlink(member, db, &doubtful, 1, &mut outcome).await;
+            self.unlink(member, db, &doubtful, 1, manner, &mut outcome)
+                .await;
         }
         outcome
     }
@@ -95,11 +144,12 @@ impl Cache {
         db: u32,
         keys: &[&'k [u8]],
         size: usize,
+        manner: Manner<'_>,
         outcome: &mut Outcome,
     ) -> Vec<&'k [u8]> {
         let mut pipeline = Pipeline::with_capacity(keys.len().div_ceil(size));
         for chunk in keys.chunks(size) {
-            pipeline.add_command(unlink_command(chunk));
+            pipeline.add_command(manner.command(chunk));
         }
         let replies = member
             .node
@@ -136,29 +186,36 @@ impl Cache {
             }
         }
         for (address, keys) in redirected {
-            self.follow(member, &address, &keys, outcome).await;
+            self.follow(member, &address, &keys, manner, outcome).await;
         }
         doubtful
     }
 
     /// Follows MOVED or ASK once. A key that is turned away again counts as missed.
-    async fn follow(&self, from: &Member, address: &str, keys: &[&[u8]], outcome: &mut Outcome) {
+    async fn follow(
+        &self,
+        from: &Member,
+        address: &str,
+        keys: &[&[u8]],
+        manner: Manner<'_>,
+        outcome: &mut Outcome,
+    ) {
         let dialer = &self.contacts.dialer;
         dialer.alarm.notify_one();
-        let mut pipeline = Pipeline::with_capacity(2 * keys.len());
-        for key in keys {
-            pipeline.cmd("ASKING").add_command(unlink_command(&[key]));
-        }
+
         let exchange = async {
             let (host, port) = address.rsplit_once(':')?;
             let address = sibling(&from.node, host, port.parse().ok()?, dialer);
-            self.contacts
-                .reach(&address)
-                .await
-                .ok()?
-                .send(0, &pipeline)
-                .await
-                .ok()
+            let node = self.contacts.reach(&address).await.ok()?;
+            self.enrol(&node).await;
+            outcome.is_unguarded |= !node.has_guard();
+            let mut pipeline = Pipeline::with_capacity(2 * keys.len());
+            for key in keys {
+                pipeline
+                    .cmd("ASKING")
+                    .add_command(manner.on(&node).command(&[key]));
+            }
+            node.send(0, &pipeline).await.ok()
         };
         let replies = exchange.await.unwrap_or_default();
         for (index, key) in keys.iter().enumerate() {
@@ -171,13 +228,6 @@ impl Cache {
             }
         }
     }
-}
-
-fn unlink_command(keys: &[&[u8]]) -> Cmd {
-    let bytes: usize = keys.iter().map(|key| key.len()).sum();
-    let mut command = Cmd::with_capacity(keys.len() + 1, bytes + "UNLINK".len());
-    command.arg("UNLINK").arg(keys);
-    command
 }
 
 fn count(reply: &Value) -> u64 {

@@ -2,15 +2,24 @@
 
 use redis::{ErrorKind, RedisError};
 
+use super::options::CacheOptions;
+
 /// Why a cache cannot be used, for start-up and `check`.
 #[derive(Debug, thiserror::Error)]
 #[error("cache `{cache}`: {failure}")]
 pub struct CacheError {
-    pub(super) cache: String,
-    pub(super) failure: Failure,
+    cache: String,
+    failure: Failure,
 }
 
 impl CacheError {
+    pub(super) fn new(options: &CacheOptions, failure: Failure) -> Self {
+        Self {
+            cache: options.name.clone(),
+            failure,
+        }
+    }
+
     /// Whether waiting may mend it.
     pub fn is_outage(&self) -> bool {
         matches!(self.failure, Failure::Outage(_))
@@ -45,7 +54,7 @@ impl Failure {
             }
             Some(
                 "LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "MISCONF"
-                | "NOREPLICAS" | "OOM",
+                | "NOREPLICAS" | "OOM" | "NOGUARD",
             ) => Self::Outage(describe("see the server's log if this lasts")),
             Some("NOPERM") => Self::Refused(describe(
                 "the account needs +unlink +scan +info +select +hget +hset on the mapped keys and on ~unstale:*",

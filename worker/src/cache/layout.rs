@@ -80,6 +80,10 @@ impl Layout {
         self.members.iter().filter(|member| member.is_live())
     }
 
+    pub fn guarded_members(&self) -> impl Iterator<Item = &Member> {
+        self.live_members().filter(|member| member.node.has_guard())
+    }
+
     pub fn live_places(&self) -> Places {
         let mut live = Places::default();
         self.live_members()

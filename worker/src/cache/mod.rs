@@ -7,6 +7,8 @@
 mod delete;
 mod discover;
 mod error;
+mod guard;
+mod inquiry;
 mod layout;
 mod node;
 mod options;
@@ -14,9 +16,10 @@ mod places;
 mod ring;
 mod target;
 
-pub use delete::{Outcome, Refusal};
+pub use delete::{Manner, Outcome, Refusal};
 pub use error::{CacheError, Failure};
+pub use inquiry::{explain, probe};
 pub use layout::{Layout, Member, OWN_KEY_PREFIX};
 pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 pub use places::Places;
-pub use target::{Cache, probe};
+pub use target::Cache;

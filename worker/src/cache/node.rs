@@ -16,9 +16,11 @@ use redis::{
 };
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
+use unstale_schemas::guard::Registration;
 
 use super::error::Failure;
 use super::options::CacheTls;
+use crate::sync::lock;
 
 /// A server that is silent for this long is down.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -123,6 +125,8 @@ pub struct Facts {
     pub identity: String,
     pub is_cluster: bool,
     pub is_replica: bool,
+    /// It is the included server.
+    pub is_unstale: bool,
     pub version: String,
 }
 
@@ -134,6 +138,7 @@ impl Facts {
             identity: format!("{}{}", field("run_id"), field("master_replid")),
             is_cluster: field("cluster_enabled") == "1",
             is_replica: field("role") == "slave",
+            is_unstale: !field("unstale_version").is_empty(),
             version: field("redis_version"),
         })
     }
@@ -149,6 +154,8 @@ pub struct Node {
     /// A connection for each other database, as a SELECT that failed inside a pipeline would send
     /// the deletions behind it to the wrong one.
     others: Mutex<HashMap<u32, MultiplexedConnection>>,
+    /// The rules that it was last offered, and whether it took them.
+    offer: std::sync::Mutex<Option<(Arc<Registration>, bool)>>,
     failure: OnceLock<Failure>,
     failed: CancellationToken,
 }
@@ -164,6 +171,7 @@ impl Node {
             dialer: dialer.clone(),
             home,
             others: Mutex::default(),
+            offer: Default::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
         })
@@ -174,6 +182,22 @@ impl Node {
             "" => &self.fallback_identity,
             identity => identity,
         }
+    }
+
+    pub fn has_guard(&self) -> bool {
+        lock(&self.offer)
+            .as_ref()
+            .is_some_and(|(_, is_accepted)| *is_accepted)
+    }
+
+    pub fn was_offered(&self, registration: &Arc<Registration>) -> bool {
+        lock(&self.offer)
+            .as_ref()
+            .is_some_and(|(offered, _)| Arc::ptr_eq(offered, registration))
+    }
+
+    pub fn note_offer(&self, registration: Arc<Registration>, is_accepted: bool) {
+        *lock(&self.offer) = Some((registration, is_accepted));
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -246,7 +270,10 @@ impl Node {
     pub async fn ask<T: FromRedisValue>(&self, db: u32, command: Cmd) -> Result<T, Failure> {
         let mut pipeline = Pipeline::new();
         pipeline.add_command(command);
-        let reply = self.send(db, &pipeline).await?.pop().unwrap_or_default();
+        self.read(self.send(db, &pipeline).await?.pop().unwrap_or_default())
+    }
+
+    pub fn read<T: FromRedisValue>(&self, reply: Value) -> Result<T, Failure> {
         let reply = reply
             .extract_error()
             .and_then(|reply| Ok(T::from_redis_value(reply)?));
@@ -270,8 +297,7 @@ impl Contacts {
 
     pub async fn reach(&self, address: &ConnectionAddr) -> Result<Arc<Node>, Failure> {
         let name = address.to_string();
-        let known = self
-            .nodes()
+        let known = lock(&self.nodes)
             .get(&name)
             .filter(|node| node.failure().is_none())
             .cloned();
@@ -279,14 +305,8 @@ impl Contacts {
             return Ok(node);
         }
         let node = Arc::new(Node::connect(&self.dialer, address).await?);
-        let mut nodes = self.nodes();
+        let mut nodes = lock(&self.nodes);
         nodes.retain(|_, node| node.failure().is_none());
         Ok(nodes.entry(name).or_insert(node).clone())
-    }
-
-    fn nodes(&self) -> std::sync::MutexGuard<'_, HashMap<String, Arc<Node>>> {
-        self.nodes
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }

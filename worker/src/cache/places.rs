@@ -38,7 +38,9 @@ impl Places {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = u16> {
-        (0..PLACE_COUNT as u16).filter(|&place| self.contains(place))
+        self.ranges()
+            .into_iter()
+            .flat_map(|(first, last)| first..=last)
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -70,10 +72,16 @@ impl Places {
 
     fn ranges(&self) -> Vec<(u16, u16)> {
         let mut ranges: Vec<(u16, u16)> = Vec::new();
-        for place in self.iter() {
-            match ranges.last_mut() {
-                Some((_, last)) if *last + 1 == place => *last = place,
-                _ => ranges.push((place, place)),
+        for (start, mut word) in (0u16..).step_by(64).zip(*self.0) {
+            while word != 0 {
+                let first = word.trailing_zeros();
+                let last = first + (word >> first).trailing_ones() - 1;
+                word &= (u64::MAX << last) << 1;
+                let (first, last) = (start + first as u16, start + last as u16);
+                match ranges.last_mut() {
+                    Some((_, end)) if *end + 1 == first => *end = last,
+                    _ => ranges.push((first, last)),
+                }
             }
         }
         ranges

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use redis::ConnectionAddr;
 use tokio::sync::watch;
 use tracing::{error, info};
+use unstale_schemas::guard::Registration;
 
 use super::discover::{Discovery, Owners};
 use super::error::{CacheError, Failure};
@@ -27,6 +28,9 @@ pub struct Cache {
     /// Every place that it has.
     pub places: Places,
     pub(super) contacts: Contacts,
+    /// Tells this deployment's markers and rules from those of others.
+    pub(super) deployment: String,
+    pub(super) registration: watch::Sender<Option<Arc<Registration>>>,
     continuum: Option<Continuum>,
     layout: watch::Sender<Arc<Layout>>,
 }
@@ -34,10 +38,7 @@ pub struct Cache {
 impl Cache {
     /// The cache has no nodes until its [`Watch`] has looked for them.
     pub fn new(options: &CacheOptions, deployment: &str) -> Result<(Arc<Self>, Watch), CacheError> {
-        let named = |failure| CacheError {
-            cache: options.name.clone(),
-            failure,
-        };
+        let named = |failure| CacheError::new(options, failure);
         let dialer =
             Dialer::new(&options.url, options.password.as_deref(), &options.tls).map_err(named)?;
         let discovery = Discovery::new(options, &dialer).map_err(named)?;
@@ -59,11 +60,12 @@ impl Cache {
             layout: watch::Sender::new(Arc::new(Layout::new(Vec::new(), &places))),
             places,
             contacts: Contacts::new(dialer),
+            deployment: deployment.to_owned(),
+            registration: watch::Sender::new(None),
             continuum,
         });
         let watch = Watch {
             cache: cache.clone(),
-            deployment: deployment.to_owned(),
             discovery,
             owners: Vec::new(),
             complaints: BTreeSet::new(),
@@ -94,7 +96,6 @@ impl Cache {
 
 pub struct Watch {
     cache: Arc<Cache>,
-    deployment: String,
     discovery: Discovery,
     /// The last that were discovered, which serve while nobody can be asked.
     owners: Owners,
@@ -152,7 +153,7 @@ impl Watch {
         }
     }
 
-    async fn refresh(&mut self) -> Vec<Failure> {
+    pub(super) async fn refresh(&mut self) -> Vec<Failure> {
         let cache = &self.cache;
         let before = cache.layout();
         let checks = join_all(before.live_members().map(|member| member.node.check()));
@@ -173,6 +174,7 @@ impl Watch {
                 Err(failure) => failures.push(failure),
             }
         }
+        join_all(members.iter().map(|member| cache.enrol(&member.node))).await;
         let same =
             |(a, b): (&Member, &Member)| Arc::ptr_eq(&a.node, &b.node) && a.places == b.places;
         if members.len() != before.members.len() || !members.iter().zip(&before.members).all(same) {
@@ -201,7 +203,7 @@ impl Watch {
                 "{address}: it is a replica, and deletions need the primary"
             )));
         }
-        let member = Member::new(node, places.clone(), &self.deployment);
+        let member = Member::new(node, places.clone(), &self.cache.deployment);
         match try_deleting(&member, self.cache.db()).await {
             Err(outage @ Failure::Outage(_)) => Err(outage),
             Ok(()) | Err(Failure::Refused(_)) => Ok(member),
@@ -210,39 +212,10 @@ impl Watch {
 }
 
 /// Deletes a key that is never set.
-async fn try_deleting(member: &Member, db: u32) -> Result<(), Failure> {
+pub(super) async fn try_deleting(member: &Member, db: u32) -> Result<(), Failure> {
     let key = format!("{}:absent", member.marker_key);
     member
         .node
         .ask(db, redis::cmd("UNLINK").arg(key).clone())
         .await
-}
-
-/// Checks that every node can be reached and lets the worker do its job, in the URL's database
-/// and in each of `dbs`. Changes nothing, and describes each node.
-pub async fn probe(options: &CacheOptions, dbs: &[u32]) -> Result<Vec<String>, CacheError> {
-    let named = |failure| CacheError {
-        cache: options.name.clone(),
-        failure,
-    };
-    let (cache, mut watch) = Cache::new(options, "probe")?;
-    let failures = watch.refresh().await.into_iter();
-    if let Some(worst) = failures.max_by_key(|failure| matches!(failure, Failure::Refused(_))) {
-        return Err(named(worst));
-    }
-    let layout = cache.layout();
-    for member in &layout.members {
-        for &db in dbs.iter().chain([&cache.db()]) {
-            try_deleting(member, db).await.map_err(named)?;
-            let scan = redis::cmd("SCAN").arg(0).arg("COUNT").arg(1).clone();
-            member.node.ask::<()>(db, scan).await.map_err(named)?;
-        }
-    }
-    let describe = |member: &Member| {
-        format!(
-            "{} (version {})",
-            member.node.address, member.node.facts.version
-        )
-    };
-    Ok(layout.members.iter().map(describe).collect())
 }

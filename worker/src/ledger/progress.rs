@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::account::{Account, Owed};
 use crate::cache::Places;
-use crate::tasks::lock;
+use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {

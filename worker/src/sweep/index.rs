@@ -11,6 +11,9 @@ use crate::cache::{OWN_KEY_PREFIX, Places};
 pub struct Job {
     pub db: u32,
     pub pattern: Pattern,
+    /// All that its template claims, which includes the pattern.
+    pub whole: Arc<Pattern>,
+    pub wants_guard: bool,
     /// The rule's exemptions.
     pub keep: Arc<[Pattern]>,
     /// Only the nodes that own any of these.

@@ -1,27 +1,55 @@
-//! One paced scan of a cache.
+//! One pass over a cache: a paced scan, or orders to its fill guard.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::error;
+use unstale_schemas::guard::PatternOrder;
+use unstale_schemas::pattern::Pattern;
 
 use super::index::{Index, Job};
-use crate::cache::{Cache, Failure, Member};
+use crate::cache::{Cache, Failure, Manner, Member};
 use crate::ledger::Holds;
+use crate::repeat::Origin;
 use crate::shortfall::Shortfall;
-use crate::tasks::Error;
+use crate::tasks::{Error, Tasks};
 
 /// A server answers nobody else during a step, so this bounds what a scan adds to their latency.
 const KEYS_PER_STEP: u32 = 250;
 /// After scanning for this long, a pass rests for as long again.
 const STINT: Duration = Duration::from_millis(2);
+const ORDERS_PER_PIPELINE: usize = 256;
 const DELAY_AFTER_REFUSAL: Duration = Duration::from_secs(10);
 
+/// What a job is due for in this pass.
+#[derive(Default)]
+pub struct Wanted<'a> {
+    /// On nodes with no guard.
+    by_scan: bool,
+    /// On nodes with one, for this cause.
+    of_guard: Option<&'a str>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn add(&mut self, origin: &'a Origin, repeat: Option<Duration>) {
+        let Some(delay) = repeat else {
+            (self.by_scan, self.of_guard) = (true, Some(&*origin.cause));
+            return;
+        };
+        self.by_scan |= origin.needs_repeat(delay, false);
+        self.of_guard = self
+            .of_guard
+            .or(origin.needs_repeat(delay, true).then_some(""));
+    }
+}
+
 pub struct Pass<'a> {
-    pub cache: &'a Cache,
-    pub jobs: Vec<&'a Job>,
+    pub cache: &'a Arc<Cache>,
+    pub jobs: HashMap<&'a Job, Wanted<'a>>,
+    pub tasks: &'a Tasks,
     pub holds: &'a Holds,
     pub shortfall: &'a Shortfall,
 }
@@ -30,7 +58,7 @@ impl Pass<'_> {
     /// Returns how many keys it deleted. What it could not reach is owed.
     pub async fn run(&self) -> Result<u64, Error> {
         let layout = self.cache.layout();
-        if self.jobs.iter().any(|job| {
+        if self.jobs.keys().any(|job| {
             layout
                 .orphans
                 .overlaps(job.places.as_deref().unwrap_or(&self.cache.places))
@@ -43,19 +71,67 @@ impl Pass<'_> {
 
     async fn visit(&self, member: &Member) -> Result<u64, Error> {
         let mut deleted = 0;
-        for db in self.jobs.iter().map(|job| job.db).collect::<BTreeSet<_>>() {
-            let jobs = self.jobs.iter().copied().filter(|job| {
+        for db in self.jobs.keys().map(|job| job.db).collect::<BTreeSet<_>>() {
+            let jobs = self.jobs.iter().filter(|(job, _)| {
                 job.db == db
                     && job
                         .places
                         .as_ref()
                         .is_none_or(|places| places.overlaps(&member.places))
             });
-            if let Some(index) = Index::new(jobs) {
+            let has_guard = member.node.has_guard();
+            let (guarded, plain): (Vec<_>, Vec<_>) =
+                jobs.partition(|(job, _)| has_guard && job.wants_guard);
+            let guarded: Vec<_> = guarded
+                .iter()
+                .filter_map(|(job, wanted)| Some((wanted.of_guard?, **job)))
+                .collect();
+            for chunk in guarded.chunks(ORDERS_PER_PIPELINE) {
+                deleted += self.decree(member, db, chunk).await;
+            }
+            let index = Index::new(
+                plain
+                    .iter()
+                    .filter(|(_, wanted)| wanted.by_scan)
+                    .map(|(job, _)| **job),
+            );
+            if let Some(index) = index {
                 deleted += self.scan(member, db, &index).await?;
             }
         }
         Ok(deleted)
+    }
+
+    /// A guard needs no scan. What it reclaims in the background delays no later pass.
+    async fn decree(&self, member: &Member, db: u32, jobs: &[(&str, &Job)]) -> u64 {
+        let order = |job: &Job| PatternOrder {
+            pattern: job.pattern.clone(),
+            whole: Pattern::clone(&job.whole),
+            keep: job.keep.to_vec(),
+        };
+        let orders: Vec<_> = jobs
+            .iter()
+            .map(|(cause, job)| (*cause, order(job)))
+            .collect();
+        let Some((deleted, pass)) = self
+            .insist(member, || self.cache.decree(member, db, &orders))
+            .await
+        else {
+            return 0;
+        };
+        let (cache, member, holds) = (self.cache.clone(), member.clone(), self.holds.clone());
+        self.tasks.spawn(async move {
+            if cache.reclaimed(&member, pass).await.is_err() {
+                holds.owe(&cache.name, &member.places);
+            }
+            Ok(())
+        });
+        self.shortfall
+            .metrics
+            .deleted
+            .of(&self.cache.name)
+            .inc_by(deleted);
+        deleted
     }
 
     async fn scan(&self, member: &Member, db: u32, index: &Index<'_>) -> Result<u64, Error> {
@@ -63,8 +139,16 @@ impl Pass<'_> {
         let mut pace = Pace::new(self.cache.sweep_rate);
         let mut cursor = 0;
         loop {
-            let Some((next, keys)) = self.step(member, db, cursor, &glob).await else {
-                self.holds.owe(&self.cache.name, &member.places);
+            let mut scan = redis::cmd("SCAN");
+            scan.arg(cursor)
+                .arg("MATCH")
+                .arg(&glob)
+                .arg("COUNT")
+                .arg(KEYS_PER_STEP);
+            let step = self.insist(member, || {
+                member.node.ask::<(u64, Vec<Vec<u8>>)>(db, scan.clone())
+            });
+            let Some((next, keys)) = step.await else {
                 return Ok(pace.deleted);
             };
             let claimed: Vec<&[u8]> = keys
@@ -73,7 +157,10 @@ impl Pass<'_> {
                 .filter(|key| index.claims(key))
                 .collect();
             if !claimed.is_empty() {
-                let outcome = self.cache.delete_on(member, db, &claimed).await;
+                let outcome = self
+                    .cache
+                    .delete_on(member, db, &claimed, Manner::Plain)
+                    .await;
                 self.shortfall
                     .settle(self.cache, db, &outcome, 0, self.holds)
                     .await?;
@@ -87,32 +174,25 @@ impl Pass<'_> {
         }
     }
 
-    /// `None` when the node is down.
-    async fn step(
-        &self,
-        member: &Member,
-        db: u32,
-        cursor: u64,
-        glob: &[u8],
-    ) -> Option<(u64, Vec<Vec<u8>>)> {
+    /// Asks until the node agrees. `None` when it is down, and so is owed the pass.
+    async fn insist<T, F>(&self, member: &Member, ask: impl Fn() -> F) -> Option<T>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
         loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor)
-                .arg("MATCH")
-                .arg(glob)
-                .arg("COUNT")
-                .arg(KEYS_PER_STEP);
-            match member.node.ask(db, scan).await {
-                Ok(step) => return Some(step),
-                Err(Failure::Outage(_)) => return None,
-                Err(Failure::Refused(cause)) => {
-                    error!(
-                        cache = self.cache.name,
-                        cause, "sweeps and wildcards wait until the cache allows SCAN"
-                    );
-                    sleep(DELAY_AFTER_REFUSAL).await;
-                }
-            }
+            let failure = match ask().await {
+                Ok(answer) => return Some(answer),
+                Err(failure) => failure,
+            };
+            let Failure::Refused(cause) = failure else {
+                self.holds.owe(&self.cache.name, &member.places);
+                return None;
+            };
+            error!(
+                cache = self.cache.name,
+                cause, "sweeps and wildcards wait until the cache allows them"
+            );
+            sleep(DELAY_AFTER_REFUSAL).await;
         }
     }
 }

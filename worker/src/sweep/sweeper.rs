@@ -1,6 +1,6 @@
 //! Gathers a cache's patterns into rounds, and runs each round and its repeats.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,12 +12,13 @@ use unstale_schemas::pattern::Pattern;
 use unstale_schemas::state::cancelled_key;
 
 use super::index::Job;
-use super::pass::Pass;
+use super::pass::{Pass, Wanted};
 use crate::cache::Cache;
 use crate::ledger::{Holds, Ticket};
-use crate::repeat::{REPEAT_DELAYS, REPEAT_GRAIN, is_switched_off};
+use crate::repeat::{Origin, REPEAT_DELAYS, REPEAT_GRAIN, is_switched_off};
 use crate::shortfall::Shortfall;
-use crate::tasks::{Error, Tasks, lock};
+use crate::sync::lock;
+use crate::tasks::{Error, Tasks};
 
 /// Past this many waiting patterns, a new one is replaced by all that its template claims.
 const MAX_PENDING: i64 = 100_000;
@@ -32,25 +33,35 @@ pub struct SweepName {
 
 pub struct Request {
     pub job: Job,
-    /// A pattern that includes the job's.
-    pub whole: Arc<Pattern>,
+
     pub sweep: Option<Arc<SweepName>>,
+}
+
+struct Demand {
+    /// Who wants the job. `None` is a row change, which cannot be cancelled.
+    askers: BTreeSet<Option<Arc<SweepName>>>,
+    origin: Origin,
 }
 
 /// Patterns that arrived between two passes.
 #[derive(Default)]
 struct Round {
-    /// Who wants each job. `None` is a row change, which cannot be cancelled.
-    jobs: HashMap<Job, BTreeSet<Option<Arc<SweepName>>>>,
+    jobs: HashMap<Job, Demand>,
     holds: Holds,
     has_overflowed: bool,
 }
 
 impl Round {
     fn sweeps(&self) -> impl Iterator<Item = &Arc<SweepName>> {
-        self.jobs.values().flatten().flatten()
+        self.jobs
+            .values()
+            .flat_map(|demand| &demand.askers)
+            .flatten()
     }
 }
+
+/// A round, and the delay of the repeat that it is due for, if this is not its first pass.
+type Turn = (Arc<Round>, Option<Duration>);
 
 pub struct Sweeper {
     cache: Arc<Cache>,
@@ -77,24 +88,27 @@ impl Sweeper {
     }
 
     /// Never waits, so that patterns cannot hold up exact deletions.
-    pub fn request(
-        &self,
-        Request {
-            mut job,
-            whole,
-            sweep,
-        }: Request,
-        ticket: &Ticket,
-    ) {
+    pub fn request(&self, Request { mut job, sweep }: Request, origin: &Origin, ticket: &Ticket) {
         let (round, unanswered) = &mut *lock(&self.next);
         if self.pending().get() >= MAX_PENDING && !round.jobs.contains_key(&job) {
-            job.pattern = Pattern::clone(&whole);
+            job.pattern = Pattern::clone(&job.whole);
             round.has_overflowed = true;
         }
-        let askers = round.jobs.entry(job).or_insert_with(|| {
+        let Demand {
+            askers,
+            origin: own,
+        } = round.jobs.entry(job).or_insert_with(|| {
             self.pending().inc();
-            BTreeSet::new()
+            Demand {
+                askers: BTreeSet::new(),
+                origin: origin.clone(),
+            }
         });
+        *own = Origin {
+            is_proven: own.is_proven && origin.is_proven,
+            age: own.age.min(origin.age),
+            ..origin.clone()
+        };
         // A flood of sweeps of one table takes no more memory than a few.
         askers.insert(sweep.filter(|_| askers.len() < 16));
         round.holds.add(&ticket.unfinished);
@@ -108,7 +122,7 @@ impl Sweeper {
         } else {
             &REPEAT_DELAYS
         };
-        let mut repeats = BTreeMap::<Instant, Vec<Arc<Round>>>::new();
+        let mut repeats = BTreeMap::<Instant, Vec<Turn>>::new();
         loop {
             match repeats.first_key_value() {
                 Some((&due, _)) => {
@@ -122,8 +136,8 @@ impl Sweeper {
             let due = std::mem::replace(&mut repeats, later)
                 .into_values()
                 .flatten();
-            let rounds: Vec<_> = due.chain([fresh.clone()]).collect();
-            let Some(deleted) = tasks.check(self.pass(&rounds).await) else {
+            let rounds: Vec<_> = due.chain([(fresh.clone(), None)]).collect();
+            let Some(deleted) = tasks.check(self.pass(&rounds, &tasks).await) else {
                 return Ok(());
             };
             drop(unanswered);
@@ -132,10 +146,13 @@ impl Sweeper {
                 repeats
                     .entry(Instant::now() + *delay)
                     .or_default()
-                    .push(fresh.clone());
+                    .push((fresh.clone(), Some(*delay)));
             }
             drop(fresh);
-            for finished in rounds.into_iter().filter_map(Arc::into_inner) {
+            for finished in rounds
+                .into_iter()
+                .filter_map(|(round, _)| Arc::into_inner(round))
+            {
                 self.pending().dec_by(finished.jobs.len() as i64);
             }
             // Small caches are scanned in one step, and this keeps their passes apart.
@@ -144,24 +161,35 @@ impl Sweeper {
     }
 
     /// Scans for every job that is still wanted, starting over when a sweep is cancelled.
-    async fn pass(&self, rounds: &[Arc<Round>]) -> Result<u64, Error> {
+    async fn pass(&self, rounds: &[Turn], tasks: &Tasks) -> Result<u64, Error> {
         let mut holds = Holds::default();
-        rounds.iter().for_each(|round| holds.add_all(&round.holds));
-        let mut running: BTreeSet<_> = rounds.iter().flat_map(|round| round.sweeps()).collect();
+        rounds
+            .iter()
+            .for_each(|(round, _)| holds.add_all(&round.holds));
+        let mut running: BTreeSet<_> = rounds
+            .iter()
+            .flat_map(|(round, _)| round.sweeps())
+            .collect();
         loop {
             running.retain(|sweep| !self.is_cancelled(sweep));
             let is_wanted =
                 |asker: &Option<_>| asker.as_ref().is_none_or(|sweep| running.contains(sweep));
-            let jobs = rounds.iter().flat_map(|round| &round.jobs);
-            let jobs = jobs
-                .filter(|(_, askers)| askers.iter().any(is_wanted))
-                .map(|(job, _)| job);
-            let jobs = Vec::from_iter(jobs.collect::<HashSet<_>>());
+            let mut jobs = HashMap::<&Job, Wanted>::new();
+            for (round, repeat) in rounds {
+                let demands = round
+                    .jobs
+                    .iter()
+                    .filter(|(_, demand)| demand.askers.iter().any(is_wanted));
+                demands.for_each(|(job, demand)| {
+                    jobs.entry(job).or_default().add(&demand.origin, *repeat)
+                });
+            }
             let pass = Pass {
                 cache: &self.cache,
                 jobs,
                 holds: &holds,
                 shortfall: &self.shortfall,
+                tasks,
             };
             let cancellation = async {
                 while !running.iter().any(|sweep| self.is_cancelled(sweep)) {

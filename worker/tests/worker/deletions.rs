@@ -9,7 +9,7 @@ use unstale_tests::{Redis, RedisVersion, eventually, wait_until};
 use unstale_transport::Topic;
 use unstale_worker::{CacheOptions, probe};
 
-use crate::rig::{RULE, Rig, item_keys, redis, target};
+use crate::rig::{RULE, Rig, item_keys, redis, rules, target};
 
 fn set(keys: &[&str]) -> BTreeSet<String> {
     keys.iter().map(|&key| key.to_owned()).collect()
@@ -88,7 +88,7 @@ fn a_database_that_does_not_exist_never_stands_for_another() {
     assert!(redis.exists("item:1"));
     let error = rig
         .runtime
-        .block_on(probe(&target(&redis), &[99]))
+        .block_on(probe(&target(&redis), &rules(&format!("{RULE}db = 99"))))
         .unwrap_err();
     assert!(
         !error.is_outage() && error.to_string().contains("out of range"),
@@ -202,7 +202,8 @@ fn an_unreadable_message_is_set_aside_sweeps_and_blocks_nothing() {
 fn a_probe_tells_a_wrong_setting_from_an_outage_and_hides_the_password() {
     let redis = Redis::start(RedisVersion::Valkey, &["--requirepass", "right"]);
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let ask = |url: String| runtime.block_on(probe(&CacheOptions::new("default", url), &[]));
+    let ask =
+        |url: String| runtime.block_on(probe(&CacheOptions::new("default", url), &rules(RULE)));
     let address = redis.address();
     assert_eq!(ask(format!("redis://:right@{address}/2")).unwrap().len(), 1);
     for url in [

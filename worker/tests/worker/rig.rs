@@ -24,6 +24,10 @@ use unstale_worker::{CacheOptions, Error, Worker, WorkerOptions};
 pub const SOURCE: &str = "main";
 pub const RULE: &str = "[[rule]]\ntable = 'shop.items'\ndelete = ['item:{id}']\n";
 
+pub fn rules(mapping: &str) -> Mappings {
+    Mappings::parse(&[SourceFile::new("mapping.toml", mapping)]).unwrap()
+}
+
 pub fn redis() -> Redis {
     Redis::start(RedisVersion::V7_2, &[])
 }
@@ -63,8 +67,7 @@ impl Rig {
         let _ = tracing_subscriber::fmt().with_test_writer().try_init();
         let (runtime, directory) = (Runtime::new().unwrap(), scratch("worker"));
         let log = runtime.block_on(Log::local(directory.path())).unwrap();
-        let mappings = Mappings::parse(&[SourceFile::new("mapping.toml", mapping)]).unwrap();
-        let mappings = watch::Sender::new(Arc::new(mappings));
+        let mappings = watch::Sender::new(Arc::new(rules(mapping)));
         let mut rig = Self {
             log,
             caches: caches.into(),

@@ -12,7 +12,7 @@ use unstale_tests::{
 use unstale_transport::Topic;
 use unstale_worker::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, probe};
 
-use crate::rig::{RULE, Rig, item_keys, redis, target};
+use crate::rig::{RULE, Rig, item_keys, redis, rules, target};
 
 fn count(nodes: &[Redis]) -> usize {
     nodes.iter().map(|node| node.keys("item:*").len()).sum()
@@ -265,7 +265,10 @@ fn tls_is_verified_in_both_directions() {
     wait_until("the deletion", || !redis.exists("item:1"));
 
     let stranger = trusting(&Certificates::generate().authority);
-    let error = rig.runtime.block_on(probe(&stranger, &[])).unwrap_err();
+    let error = rig
+        .runtime
+        .block_on(probe(&stranger, &rules(RULE)))
+        .unwrap_err();
     assert!(
         !error.is_outage() && error.to_string().contains("certificate"),
         "{error}"

@@ -88,7 +88,11 @@ impl Condition<'_> {
     fn holds(self, db: &mut Db, key: &[u8]) -> Result<bool> {
         Ok(match self {
             Self::Always => true,
-            Self::Missing => db.existing(key).is_none(),
+            Self::Missing if db.existing(key).is_some() => {
+                db.forgo_fill(key);
+                false
+            }
+            Self::Missing => true,
             Self::Present => db.existing(key).is_some(),
             Self::Equals(expected) => super::current(db, key)? == Some(expected),
         })

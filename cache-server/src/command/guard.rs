@@ -1,0 +1,162 @@
+//! `UNSTALE`: how workers talk to the fill guard.
+
+use serde::de::DeserializeOwned;
+use unstale_schemas::guard::{PatternOrder, Registration};
+
+use super::prelude::*;
+
+const LARGEST_JSON: usize = 64 << 20;
+const LONGEST_NAME: usize = 1024;
+/// With more templates than this, their trie could outgrow the cache that it serves.
+const MOST_PREFIX_BYTES: usize = 1 << 20;
+
+fn text<'a>(args: &mut Args<'a>) -> Result<&'a str> {
+    let text = str::from_utf8(args.bytes()?)
+        .ok()
+        .filter(|text| text.len() <= LONGEST_NAME);
+    text.ok_or(Error::fixed(
+        "ERR names and causes are UTF-8, of up to 1024 bytes",
+    ))
+}
+
+fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    if bytes.len() > LARGEST_JSON {
+        return Err(Error::fixed("ERR the JSON argument is over 64 MiB"));
+    }
+    serde_json::from_slice(bytes)
+        .map_err(|error| Error::new(format!("ERR bad JSON at byte {}", error.column())))
+}
+
+fn reply_json(cx: &mut Context, value: &impl serde::Serialize) -> Result {
+    cx.reply.bulk(&unstale_schemas::record::encode(value));
+    Ok(())
+}
+
+fn require_guard(cx: &Context) -> Result {
+    match cx.db.is_guarded() {
+        true => Ok(()),
+        false => Err(Error::fixed("NOGUARD no rules are registered")),
+    }
+}
+
+fn register(cx: &mut Context, mut args: Args) -> Result {
+    let (deployment, registration) = (text(&mut args)?, json::<Registration>(args.bytes()?)?);
+    let templates = registration.rules.iter().flat_map(|rule| &rule.templates);
+    if templates
+        .map(|template| template.pattern.prefix().len())
+        .sum::<usize>()
+        > MOST_PREFIX_BYTES
+    {
+        return Err(Error::fixed(
+            "ERR the templates' literal prefixes come to over 1 MiB",
+        ));
+    }
+    let mut jitters = registration
+        .rules
+        .iter()
+        .filter_map(|rule| rule.protection.ttl_jitter);
+    if jitters.any(|jitter| !(0.0..1.0).contains(&jitter)) {
+        return Err(Error::fixed("ERR ttl_jitter is from 0 to below 1"));
+    }
+    cx.db.register(deployment, Some(registration));
+    cx.reply.ok();
+    Ok(())
+}
+
+fn forget(cx: &mut Context, mut args: Args) -> Result {
+    cx.db.register(text(&mut args)?, None);
+    cx.reply.ok();
+    Ok(())
+}
+
+fn deployments(cx: &mut Context, _: Args) -> Result {
+    let registry = cx.server.keyspace.guard.registry.lock();
+    cx.reply
+        .bulks(registry.registrations.keys().map(|name| name.as_bytes()));
+    Ok(())
+}
+
+fn invalidate(cx: &mut Context, mut args: Args) -> Result {
+    require_guard(cx)?;
+    let notice = cx.db.new_notice(text(&mut args)?);
+    let deleted = args
+        .rest()
+        .iter()
+        .map(|key| cx.db.invalidate(key, &notice))
+        .sum();
+    cx.reply.count(deleted);
+    Ok(())
+}
+
+/// Replies with how many keys went at once, and the pass after which the rest are reclaimed.
+fn sweep(cx: &mut Context, mut args: Args) -> Result {
+    require_guard(cx)?;
+    let (notice, order) = (
+        cx.db.new_notice(text(&mut args)?),
+        json::<PatternOrder>(args.bytes()?)?,
+    );
+    let deleted = cx.db.invalidate_pattern(order, &notice);
+    cx.reply.array(2);
+    cx.reply.count(deleted);
+    cx.reply
+        .count(cx.server.keyspace.guard.passes.wanted() as usize);
+    Ok(())
+}
+
+fn swept(cx: &mut Context, mut args: Args) -> Result {
+    let is_done = cx
+        .server
+        .keyspace
+        .guard
+        .passes
+        .is_done(args.count()? as u64);
+    cx.reply.count(is_done.into());
+    Ok(())
+}
+
+/// Takes an age, so that the clocks of the worker and the server need not agree.
+fn fresh(cx: &mut Context, mut args: Args) -> Result {
+    let (deployment, source, age_ms) = (text(&mut args)?, text(&mut args)?, args.count()?);
+    let lanes = args
+        .rest()
+        .iter()
+        .filter_map(|lane| str::from_utf8(lane).ok());
+    let at = cx.db.now().saturating_sub(age_ms as i64);
+    cx.db.set_watermarks(deployment, source, lanes, at);
+    cx.reply.ok();
+    Ok(())
+}
+
+fn why(cx: &mut Context, mut args: Args) -> Result {
+    let explanation = cx.db.explain(args.bytes()?);
+    reply_json(cx, &explanation)
+}
+
+fn stats(cx: &mut Context, mut args: Args) -> Result {
+    let stats = cx.db.rule_stats(text(&mut args)?);
+    reply_json(cx, &stats)
+}
+
+pub fn commands() -> Vec<Command> {
+    let alone = EXCLUSIVE | NOSCRIPT | NO_MULTI;
+    let subcommands = [
+        Command::new("unstale|register", 4, WRITE | ADMIN | alone, register),
+        Command::new("unstale|forget", 3, WRITE | ADMIN | alone, forget),
+        Command::new("unstale|deployments", 2, ADMIN | NOSCRIPT, deployments),
+        Command::new("unstale|invalidate", -4, WRITE | alone, invalidate).keys(
+            3,
+            -1,
+            1,
+            RM | DELETE,
+        ),
+        Command::new("unstale|sweep", 4, WRITE | ADMIN | alone, sweep),
+        Command::new("unstale|swept", 3, ADMIN | NOSCRIPT, swept),
+        Command::new("unstale|fresh", -6, WRITE | ADMIN | alone, fresh),
+        Command::new("unstale|why", 3, READONLY | NOSCRIPT, why).keys(2, 2, 1, RO),
+        Command::new("unstale|stats", 3, ADMIN | alone, stats),
+    ];
+    family(
+        Category::KEYSPACE,
+        [Command::container("unstale", subcommands)],
+    )
+}

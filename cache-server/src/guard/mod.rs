@@ -1,0 +1,45 @@
+//! The fill guard: refuses a value that was read from the database before a change and is stored
+//! after that change's invalidation.
+//!
+//! Nothing here touches the keyspace; `keyspace::guarding` applies the verdicts. Each stripe has a
+//! [`Post`] under its lock. Its [`ledger`] counts open [`misses`], remembers invalidations as
+//! [`notices`], and holds a [`trial`] for each key that is filled soon after one. What is common to
+//! all stripes changes only in exclusive mode: the registered [`rules`], and the [`decrees`] that
+//! invalidate by pattern.
+
+mod decrees;
+mod index;
+mod ledger;
+mod misses;
+#[cfg(test)]
+mod model;
+mod notices;
+mod parked;
+mod post;
+mod rules;
+#[cfg(test)]
+mod simulation;
+mod trial;
+
+pub use decrees::Decree;
+pub use ledger::Write;
+pub use notices::Notice;
+pub use post::{Guard, Post, Sought};
+pub use rules::Rules;
+pub use trial::{Stroke, Verdict};
+
+/// W: the oldest that a value may be when it is stored, and still be caught.
+pub const WINDOW_MS: i64 = unstale_schemas::FILL_WINDOW.as_millis() as i64;
+/// F: the longest usual time from a miss to its fill.
+pub const FILL_MS: i64 = 250;
+
+/// Stands for a key of a database. Keys that collide are guarded as one, which is safe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct KeyId(u64);
+
+impl KeyId {
+    #[inline]
+    pub fn new(db: usize, hash: u64) -> Self {
+        Self(hash ^ (db as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+}

@@ -1,0 +1,281 @@
+//! The guard's state: what each stripe has, and what they have in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+use unstale_schemas::guard::{FILL_TIME_BOUNDS_MS, Registration, RuleStats};
+
+use super::decrees::Decrees;
+use super::index::KeyIndex;
+use super::ledger::Ledger;
+use super::misses::Answer;
+use super::notices::{Notice, Notices};
+use super::parked::Lot;
+use super::rules::{Claim, Rules};
+use super::trial::Verdict;
+use super::{FILL_MS, KeyId, WINDOW_MS};
+
+const FOLDED_NOTICES_PER_GENERATION: usize = 56 << 10;
+
+/// One rule's fills in one stripe.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub stats: RuleStats,
+    /// A moving average.
+    usual_fill_ms: f32,
+}
+
+impl Tally {
+    #[inline]
+    pub fn patience_ms(&self) -> i64 {
+        FILL_MS.min((3.0 * self.usual_fill_ms) as i64)
+    }
+
+    #[inline]
+    pub fn count(&mut self, verdict: Verdict, answer: Answer) {
+        let stats = &mut self.stats;
+        stats.fills += 1;
+        stats.refused += u64::from(verdict == Verdict::Refused);
+        stats.valve += u64::from(matches!(verdict, Verdict::Kept(_)));
+        stats.without_miss += u64::from(answer.open == 0);
+        if let Some(took) = answer.took_ms.map(|took| took.max(0)) {
+            stats.fill_times[FILL_TIME_BOUNDS_MS.partition_point(|&bound| bound < took)] += 1;
+            stats.fill_time_sum_ms += took as u64;
+            let weight = if self.usual_fill_ms == 0.0 {
+                1.0
+            } else {
+                0.125
+            };
+            self.usual_fill_ms += weight * (took.min(FILL_MS) as f32 - self.usual_fill_ms);
+        }
+    }
+}
+
+/// What a stripe has once a worker has registered. `V` is the keyspace's entry.
+pub struct Post<V> {
+    pub rules: Arc<Rules>,
+    pub ledger: Ledger,
+    pub index: KeyIndex,
+    pub parked: Lot<V>,
+    /// By rule.
+    pub tallies: Vec<Tally>,
+    /// Copies of what is common, so that quiet times touch no shared memory.
+    pub decreed_at: i64,
+    pub is_shrouded: bool,
+    pub stale_from: i64,
+}
+
+impl<V> Post<V> {
+    pub fn new(stripes: usize, now: i64) -> Self {
+        Self {
+            rules: Arc::default(),
+            ledger: Ledger::new(stripes, now),
+            index: KeyIndex::default(),
+            parked: Lot::default(),
+            tallies: Vec::new(),
+            decreed_at: 0,
+            is_shrouded: false,
+            stale_from: i64::MAX,
+        }
+    }
+
+    /// Rules that stay keep their tallies. Returns the old index, which a pass has to rebuild.
+    pub fn adopt(&mut self, rules: &Arc<Rules>) -> KeyIndex {
+        let mut old = BTreeMap::<_, Vec<Tally>>::new();
+        for (rule, tally) in self.rules.rules.iter().zip(self.tallies.drain(..)).rev() {
+            old.entry((&rule.deployment, &rule.name))
+                .or_default()
+                .push(tally);
+        }
+        let kept = rules
+            .rules
+            .iter()
+            .map(|rule| old.get_mut(&(&rule.deployment, &rule.name))?.pop());
+        self.tallies = kept.map(Option::unwrap_or_default).collect();
+        self.rules = rules.clone();
+        std::mem::take(&mut self.index)
+    }
+
+    /// From when a lookup that finds a value must ask the guard about it.
+    pub fn wary_from(&self) -> i64 {
+        match self.is_shrouded {
+            true => i64::MIN,
+            false => self.stale_from.min(self.ledger.next_valve_deadline()),
+        }
+    }
+
+    /// The latest invalidation of a key within W, by whatever means.
+    #[inline]
+    pub fn recent_notice(&self, guard: &Guard, key: &Sought, now: i64) -> Option<Notice> {
+        let own = self.ledger.notices.recent(key.id, now);
+        let forgotten = || self.stands_in(self.ledger.notices.forgotten(now), key.claim, now);
+        let own = own.cloned().or_else(forgotten);
+        if now >= self.decreed_at + WINDOW_MS {
+            return own;
+        }
+        let forgotten = key
+            .claim
+            .folds_case
+            .then(|| guard.common.read().folded.forgotten(now));
+        let notices = [
+            own,
+            guard.latest_common_notice(key),
+            self.stands_in(forgotten.flatten(), key.claim, now),
+        ];
+        // Of two from one command, the key's own has its misses counted.
+        let latest = notices
+            .into_iter()
+            .flatten()
+            .max_by_key(|it| (it.serial, it.doomed.is_some()));
+        latest.filter(|notice| notice.is_recent(now))
+    }
+
+    /// When notices had to be forgotten, every rule that had any goes on probation.
+    #[inline]
+    fn stands_in(&self, forgotten: Option<Notice>, claim: Claim, now: i64) -> Option<Notice> {
+        let forgotten = forgotten?;
+        let rule = &self.rules.rules[claim.rule?];
+        let had_any = now < rule.invalidated_at.load(Relaxed) + WINDOW_MS;
+        (rule.protection.guard && had_any).then_some(forgotten)
+    }
+}
+
+/// A key, with what has been worked out about it.
+pub struct Sought<'a> {
+    pub db: usize,
+    pub key: &'a [u8],
+    pub id: KeyId,
+    /// The id of its spelling in lower case, if its template folds case.
+    pub folded_id: Option<KeyId>,
+    pub claim: Claim,
+}
+
+/// Invalidations that may concern any stripe.
+pub struct Common {
+    pub decrees: Decrees,
+    /// Of keys whose case does not matter, by their spelling in lower case.
+    pub folded: Notices,
+}
+
+impl Default for Common {
+    fn default() -> Self {
+        Self {
+            decrees: Decrees::default(),
+            folded: Notices::new(FOLDED_NOTICES_PER_GENERATION),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Registry {
+    pub registrations: BTreeMap<Arc<str>, Registration>,
+    /// By deployment, source and lane: everything committed before this time is invalidated.
+    pub watermarks: BTreeMap<(String, String, String), i64>,
+}
+
+impl Registry {
+    /// Works out when each rule goes stale. A lane that has not reported is stale already.
+    pub fn apply_watermarks(&self, rules: &Rules) {
+        for rule in &rules.rules {
+            let Some(allowed) = rule.protection.max_staleness_ms else {
+                continue;
+            };
+            let lanes = self.registrations[&rule.deployment].lanes.iter();
+            let keys = lanes.map(|lane| {
+                (
+                    rule.deployment.to_string(),
+                    rule.source.clone(),
+                    lane.clone(),
+                )
+            });
+            let oldest = keys
+                .map(|key| self.watermarks.get(&key).copied().unwrap_or(0))
+                .min();
+            rule.stale_from.store(
+                oldest.unwrap_or(0).saturating_add_unsigned(allowed),
+                Relaxed,
+            );
+        }
+    }
+}
+
+/// Background passes over the keyspace build the index and reclaim what shrouds cover. They are
+/// numbered from 1.
+#[derive(Default)]
+pub struct Passes {
+    pub started: AtomicU64,
+    pub done: AtomicU64,
+    /// The last one that something waits for.
+    pub wanted: AtomicU64,
+    /// The one after which the index is whole.
+    pub indexing: AtomicU64,
+}
+
+impl Passes {
+    /// Asks for a pass that has not started yet, and returns its number. Needs exclusive mode.
+    pub fn request(&self) -> u64 {
+        let pass = self.started.load(Relaxed) + 1;
+        self.wanted.store(pass, Relaxed);
+        pass
+    }
+
+    pub fn wanted(&self) -> u64 {
+        self.wanted.load(Relaxed)
+    }
+
+    pub fn is_index_whole(&self) -> bool {
+        self.is_done(self.indexing.load(Relaxed))
+    }
+
+    pub fn is_done(&self, pass: u64) -> bool {
+        self.done.load(Relaxed) >= pass
+    }
+}
+
+#[derive(Default)]
+pub struct Guard {
+    pub registry: Mutex<Registry>,
+    pub common: RwLock<Common>,
+    pub passes: Passes,
+    serial: AtomicU64,
+}
+
+impl Guard {
+    pub fn notice(&self, now: i64, cause: Arc<str>) -> Notice {
+        Notice {
+            at: now,
+            serial: self.serial.fetch_add(1, Relaxed) + 1,
+            doomed: None,
+            cause,
+        }
+    }
+
+    /// The latest that is remembered among the decrees and the case-insensitive notices.
+    pub fn latest_common_notice(&self, key: &Sought) -> Option<Notice> {
+        let common = self.common.read();
+        let decreed = common
+            .decrees
+            .covering(key.db, key.key)
+            .map(|decree| &decree.notice);
+        let folded = key.folded_id.and_then(|id| common.folded.latest(id));
+        decreed
+            .chain(folded)
+            .max_by_key(|notice| notice.serial)
+            .cloned()
+    }
+
+    /// The serial of the latest shroud over a key.
+    pub fn shroud_over(&self, db: usize, key: &[u8]) -> Option<u64> {
+        let common = self.common.read();
+        let shrouds = common
+            .decrees
+            .covering(db, key)
+            .filter_map(|decree| decree.shroud);
+        shrouds
+            .filter(|(_, pass)| !self.passes.is_done(*pass))
+            .map(|(serial, _)| serial)
+            .max()
+    }
+}

@@ -1,0 +1,290 @@
+//! Compares the ledger's hit ratio with that of plain deletion, for the ways in which clients fill.
+//!
+//! Reads and changes arrive at random. A fill takes a log-normal time and reads its row midway, and
+//! an invalidation follows its commit by about half a millisecond. `--nocapture` prints the table.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use fastrand::Rng;
+
+use super::ledger::{Ledger, Write};
+use super::post::Tally;
+use super::{KeyId, Notice, Stroke, Verdict};
+
+const READS: usize = 150_000;
+const POLL_US: i64 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Client {
+    Plain,
+    SomeNeverFill,
+    /// One reader loads, and the others poll.
+    Mutex,
+    GetsTwice,
+    ReadsReplica,
+    Timestamps,
+    /// GET, SET NX and GET, as Django's `get_or_set` does.
+    GetOrSet,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Load {
+    client: Client,
+    /// Chosen by Zipf's law.
+    keys: usize,
+    reads_per_second: f64,
+    changes_per_second: f64,
+    fill_ms: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    NextRead,
+    NextChange,
+    Invalidate(usize, u64),
+    /// With the time that the rest of the fill takes.
+    Select(usize, i64),
+    Fill(usize, u64),
+    Poll(usize),
+}
+
+#[derive(Clone, Default)]
+struct Row {
+    version: u64,
+    invalidated: u64,
+    cached: Option<u64>,
+    is_loading: bool,
+}
+
+#[derive(Default)]
+struct Score {
+    reads: usize,
+    hits: usize,
+    stale: usize,
+    selects: usize,
+}
+
+struct Run {
+    load: Load,
+    ledger: Option<Ledger>,
+    tally: Tally,
+    rows: Vec<Row>,
+    /// The running sums of the keys' weights.
+    weights: Vec<f64>,
+    events: BinaryHeap<Reverse<(i64, Event)>>,
+    now_us: i64,
+    /// Arrivals have their own, so that both runs of a load see the same ones.
+    arrivals: Rng,
+    rng: Rng,
+    score: Score,
+}
+
+fn id(key: usize) -> KeyId {
+    KeyId((key as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+impl Run {
+    fn play(load: Load, is_guarded: bool) -> Score {
+        let sums = (1..=load.keys).scan(0.0, |sum, rank| {
+            *sum += 1.0 / rank as f64;
+            Some(*sum)
+        });
+        let mut run = Self {
+            load,
+            ledger: is_guarded.then(|| Ledger::new(1, 0)),
+            tally: Tally::default(),
+            rows: vec![
+                Row {
+                    cached: Some(0),
+                    ..Row::default()
+                };
+                load.keys
+            ],
+            weights: sums.collect(),
+            events: BinaryHeap::new(),
+            now_us: 1_000_000_000,
+            arrivals: Rng::with_seed(1),
+            rng: Rng::with_seed(2),
+            score: Score::default(),
+        };
+        run.after(0, Event::NextRead);
+        run.after(0, Event::NextChange);
+        while run.score.reads < READS {
+            let Reverse((at, event)) = run.events.pop().unwrap();
+            run.now_us = at;
+            run.handle(event);
+        }
+        run.score
+    }
+
+    fn now(&self) -> i64 {
+        self.now_us / 1000
+    }
+
+    fn after(&mut self, delay_us: i64, event: Event) {
+        self.events.push(Reverse((self.now_us + delay_us, event)));
+    }
+
+    /// Schedules the next arrival, and returns the key of this one.
+    fn arrive(&mut self, per_second: f64, event: Event) -> usize {
+        let gap = -(1.0 - self.arrivals.f64()).ln() / per_second;
+        self.after((gap * 1e6) as i64, event);
+        let point = self.arrivals.f64() * self.weights[self.load.keys - 1];
+        self.weights.partition_point(|&sum| sum < point)
+    }
+
+    fn log_normal_us(&mut self, median_ms: f64) -> i64 {
+        let normal = (0..3).map(|_| self.rng.f64() - 0.5).sum::<f64>() * 2.0;
+        (median_ms * 1000.0 * (0.5 * normal).exp()) as i64
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (now, rows) = (self.now(), &mut self.rows);
+        let mut expire = |key: usize, _: &[u8]| rows[key].cached = None;
+        while self
+            .ledger
+            .as_mut()
+            .is_some_and(|ledger| ledger.run_timer(now, &mut expire))
+        {}
+        match event {
+            Event::NextRead => {
+                let key = self.arrive(self.load.reads_per_second, event);
+                self.score.reads += 1;
+                match self.get(key) {
+                    true => self.score.hits += 1,
+                    false => self.after_miss(key),
+                }
+            }
+            Event::Poll(key) if self.get(key) => {}
+            Event::Poll(key) => self.after_miss(key),
+            Event::NextChange => {
+                let (key, delay) = (
+                    self.arrive(self.load.changes_per_second, event),
+                    self.log_normal_us(0.5),
+                );
+                self.rows[key].version += 1;
+                self.after(delay, Event::Invalidate(key, self.rows[key].version));
+            }
+            Event::Invalidate(key, version) => {
+                let row = &mut self.rows[key];
+                (row.invalidated, row.cached) = (row.invalidated.max(version), None);
+                let notice = Notice {
+                    at: now,
+                    serial: self.now_us as u64,
+                    doomed: None,
+                    cause: "".into(),
+                };
+                self.ledger
+                    .iter_mut()
+                    .for_each(|ledger| ledger.invalidate(id(key), notice.clone()));
+            }
+            Event::Select(key, rest_us) => {
+                self.score.selects += 1;
+                self.after(rest_us, Event::Fill(key, self.rows[key].version));
+            }
+            Event::Fill(key, version) => self.fill(key, version),
+        }
+    }
+
+    fn get(&mut self, key: usize) -> bool {
+        let (now, row) = (self.now(), &self.rows[key]);
+        self.score.stale +=
+            usize::from(row.cached.is_some_and(|version| version < row.invalidated));
+        if row.cached.is_none() && self.load.client != Client::ReadsReplica {
+            self.ledger
+                .iter_mut()
+                .for_each(|ledger| ledger.misses.miss(id(key), now));
+        }
+        row.cached.is_some()
+    }
+
+    fn after_miss(&mut self, key: usize) {
+        match self.load.client {
+            Client::SomeNeverFill if self.rng.f64() < 0.01 => return,
+            Client::Mutex if self.rows[key].is_loading => {
+                return self.after(POLL_US, Event::Poll(key));
+            }
+            Client::GetsTwice => drop(self.get(key)),
+            _ => {}
+        }
+        self.rows[key].is_loading = true;
+        let took = self.log_normal_us(self.load.fill_ms);
+        self.after(took / 2, Event::Select(key, took / 2));
+    }
+
+    fn fill(&mut self, key: usize, version: u64) {
+        let (now, client) = (self.now(), self.load.client);
+        self.rows[key].is_loading = false;
+        if client == Client::GetOrSet && self.rows[key].cached.is_some() {
+            return self
+                .ledger
+                .iter_mut()
+                .for_each(|ledger| _ = ledger.misses.answer(id(key), now));
+        }
+        self.rows[key].cached = Some(version);
+        if let Some(ledger) = &mut self.ledger {
+            let digest = if client == Client::Timestamps {
+                self.rng.u64(..)
+            } else {
+                version
+            };
+            let patience_ms = self.tally.patience_ms();
+            let write = Write {
+                id: id(key),
+                db: key,
+                key: b"",
+                stroke: Stroke::Whole,
+                patience_ms,
+            };
+            let notice = ledger.notices.recent(write.id, now).cloned();
+            let (verdict, answer) = ledger.judge(&write, notice.as_ref(), now, || digest);
+            self.tally.count(verdict, answer);
+            self.rows[key]
+                .cached
+                .take_if(|_| verdict == Verdict::Refused);
+        }
+        if client == Client::GetOrSet {
+            self.get(key);
+        }
+    }
+}
+
+#[test]
+fn the_guard_costs_few_hits() {
+    let load = |client, keys, reads_per_second, changes_per_second, fill_ms| Load {
+        client,
+        keys,
+        reads_per_second,
+        changes_per_second,
+        fill_ms,
+    };
+    // Each with the most points that it may lose, and whether guarantee A covers it.
+    let cases = [
+        (load(Client::Plain, 5000, 2000.0, 20.0, 2.0), 3.0, true),
+        (load(Client::Plain, 1, 2000.0, 10.0, 2.0), 4.0, true),
+        (load(Client::SomeNeverFill, 1, 2000.0, 10.0, 2.0), 4.0, true),
+        (load(Client::Mutex, 1, 500.0, 2.0, 5.0), 4.0, false),
+        (load(Client::GetsTwice, 1, 20.0, 0.2, 10.0), 4.0, true),
+        (load(Client::ReadsReplica, 1, 20.0, 0.2, 10.0), 4.0, false),
+        (load(Client::Plain, 1, 5.0, 0.05, 600.0), 4.0, false),
+        (load(Client::Timestamps, 1, 2000.0, 10.0, 2.0), 4.0, false),
+        (load(Client::GetOrSet, 1, 2000.0, 10.0, 2.0), 4.0, false),
+        (load(Client::Plain, 1, 2000.0, 200.0, 2.0), 15.0, true),
+    ];
+    let mut failures = Vec::new();
+    for (load, allowed, is_covered) in cases {
+        let [plain, guard] = [false, true].map(|is_guarded| Run::play(load, is_guarded));
+        let [plain_ratio, ratio] =
+            [&plain, &guard].map(|score| 100.0 * score.hits as f64 / score.reads as f64);
+        let selects = guard.selects as f64 / plain.selects as f64;
+        println!(
+            "{load:?}: plain {plain_ratio:.1}% ({} stale), guard {ratio:.1}% ({} stale), {selects:.2}x the SELECTs",
+            plain.stale, guard.stale
+        );
+        if plain_ratio - ratio > allowed || guard.stale > if is_covered { 0 } else { plain.stale } {
+            failures.push(load);
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}

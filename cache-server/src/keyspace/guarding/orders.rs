@@ -1,0 +1,338 @@
+//! What workers ask of the guard. All of it needs exclusive mode.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use unstale_schemas::guard::{Explanation, PatternOrder, Registration, RuleStats};
+use unstale_schemas::pattern::{Part, Pattern};
+
+use crate::guard::{Decree, Notice, Post, Rules, Sought};
+use crate::keyspace::db::{Db, ShortKey};
+use crate::keyspace::entry::Entry;
+
+/// A wildcard with more candidates than this is reclaimed in the background.
+const MOST_DELETED_AT_ONCE: usize = 4096;
+
+impl Db<'_> {
+    pub fn is_guarded(&self) -> bool {
+        self.locks.get(0).post.is_some()
+    }
+
+    fn posts(&self) -> impl Iterator<Item = &Post<Entry>> {
+        (0..self.keyspace.stripes.len()).filter_map(|index| self.locks.get(index).post.as_deref())
+    }
+
+    /// Replaces a deployment's rules, or with `None` forgets them.
+    pub fn register(&mut self, deployment: &str, registration: Option<Registration>) {
+        let (keyspace, now) = (self.keyspace, self.now);
+        let mut registry = keyspace.guard.registry.lock();
+        if registry.registrations.get(deployment) == registration.as_ref() {
+            return;
+        }
+        match registration {
+            Some(registration) => drop(
+                registry
+                    .registrations
+                    .insert(deployment.into(), registration),
+            ),
+            None => {
+                registry.registrations.remove(deployment);
+                registry
+                    .watermarks
+                    .retain(|(owner, ..), _| owner != deployment);
+            }
+        }
+        let rules = Arc::new(Rules::new(&registry.registrations, now));
+        registry.apply_watermarks(&rules);
+        let stripes = keyspace.stripes.len();
+        for index in 0..stripes {
+            let post = &mut self.locks.get_mut(index).post;
+            post.get_or_insert_with(|| Box::new(Post::new(stripes, now)));
+        }
+        self.for_each_post(|post| {
+            keyspace.disposal.discard(post.adopt(&rules), 0);
+            post.stale_from = rules.stale_from();
+        });
+        self.reindex();
+    }
+
+    /// Switches the guard off, as when the server starts to follow another.
+    pub fn dismiss_guard(&mut self) {
+        let guard = &self.keyspace.guard;
+        *guard.registry.lock() = Default::default();
+        *guard.common.write() = Default::default();
+        guard.passes.done.store(guard.passes.wanted(), Relaxed);
+        guard.passes.started.store(guard.passes.wanted(), Relaxed);
+        for index in 0..self.keyspace.stripes.len() {
+            let stripe = self.locks.get_mut(index);
+            self.keyspace.disposal.discard(stripe.post.take(), 0);
+            stripe.update_wariness();
+        }
+    }
+
+    fn reindex(&mut self) {
+        let passes = &self.keyspace.guard.passes;
+        let has_keys = (0..self.keyspace.databases).any(|db| self.census(db).keys > 0);
+        if has_keys && self.posts().any(|post| post.rules.has_indexes) {
+            passes.indexing.store(passes.request(), Relaxed);
+        }
+    }
+
+    /// Follows a flush or a swap of whole databases.
+    pub(in crate::keyspace) fn note_replaced(
+        &mut self,
+        databases: Range<usize>,
+        has_new_keys: bool,
+    ) {
+        let (keyspace, now) = (self.keyspace, self.now);
+        self.for_each_post(|post| {
+            let indexes: Vec<_> = databases.clone().map(|db| post.index.take(db)).collect();
+            let parked = post
+                .parked
+                .take(now, |parked| databases.contains(&parked.db));
+            keyspace.disposal.discard((indexes, parked), 0);
+        });
+        if has_new_keys {
+            self.reindex();
+        }
+    }
+
+    pub fn set_watermarks<'l>(
+        &mut self,
+        deployment: &str,
+        source: &str,
+        lanes: impl Iterator<Item = &'l str>,
+        at: i64,
+    ) {
+        let mut registry = self.keyspace.guard.registry.lock();
+        let registration = registry.registrations.get(deployment);
+        let reads_source = |it: &&Registration| it.rules.iter().any(|rule| rule.source == source);
+        let known = registration
+            .filter(reads_source)
+            .map(|it| it.lanes.clone())
+            .unwrap_or_default();
+        for lane in lanes.filter(|lane| known.iter().any(|known| known == lane)) {
+            let key = (deployment.to_owned(), source.to_owned(), lane.to_owned());
+            let watermark = registry.watermarks.entry(key).or_default();
+            *watermark = at.max(*watermark);
+        }
+        let Some(rules) = self.posts().next().map(|post| post.rules.clone()) else {
+            return;
+        };
+        registry.apply_watermarks(&rules);
+        let stale_from = rules.stale_from();
+        self.for_each_post(|post| post.stale_from = stale_from);
+    }
+
+    pub fn new_notice(&self, cause: &str) -> Notice {
+        self.keyspace.guard.notice(self.now, cause.into())
+    }
+
+    /// Returns how many spellings of the key were cached.
+    pub fn invalidate(&mut self, key: &[u8], notice: &Notice) -> usize {
+        let hash = self.keyspace.hash(key);
+        let Some(sought) = self.post(hash).map(|post| self.seek(post, key, hash)) else {
+            return 0;
+        };
+        let mut deleted = usize::from(self.delete_invalid(key));
+        let post = self.post_mut(hash).expect("every stripe has one");
+        post.ledger.invalidate(sought.id, notice.clone());
+        if let Some(rule) = sought.claim.rule {
+            post.rules.rules[rule]
+                .invalidated_at
+                .store(notice.at, Relaxed);
+        }
+        if sought.claim.folds_case {
+            deleted += self.invalidate_spellings(&sought, notice);
+        }
+        deleted
+    }
+
+    fn delete_invalid(&mut self, key: &[u8]) -> bool {
+        let hash = self.keyspace.hash(key);
+        let existed = self.delete(key);
+        self.unpark(key, hash);
+        if existed {
+            self.log_as(&[b"DEL", key]);
+        }
+        existed
+    }
+
+    fn invalidate_spellings(&mut self, sought: &Sought, notice: &Notice) -> usize {
+        let (guard, db, key) = (&self.keyspace.guard, self.index, sought.key);
+        if let Some(id) = sought.folded_id {
+            guard.common.write().folded.post(id, notice.clone());
+        }
+        let mut spellings = vec![ShortKey::from_vec(key.to_ascii_lowercase())];
+        for post in self.posts() {
+            let same_length = post
+                .index
+                .starting_with(db, key)
+                .take_while(|it| it.len() == key.len());
+            spellings.extend(same_length.map(ShortKey::from_slice));
+        }
+        let rules = self
+            .posts()
+            .next()
+            .expect("the key was claimed")
+            .rules
+            .clone();
+        spellings.retain(|spelling| rules.claim(db, spelling).folds_case);
+        self.for_each_post(|post| post.decreed_at = notice.at);
+        self.unpark_all(|parked_db, parked| parked_db == db && parked.eq_ignore_ascii_case(key));
+        if !guard.passes.is_index_whole() {
+            let within = rules.folding_shape(db, key).cloned();
+            let pattern = [Part::Literal(key.to_ascii_lowercase())]
+                .into_iter()
+                .collect();
+            let decree = Decree {
+                db,
+                pattern,
+                within,
+                keep: Vec::new(),
+                notice: notice.clone(),
+                shroud: None,
+            };
+            self.shroud(decree);
+        }
+        spellings
+            .iter()
+            .filter(|spelling| self.delete_invalid(spelling))
+            .count()
+    }
+
+    fn unpark_all(&mut self, choose: impl Fn(usize, &[u8]) -> bool) {
+        let (mut taken, now) = (Vec::new(), self.now);
+        self.for_each_post(|post| {
+            taken.extend(post.parked.take(now, |it| choose(it.db, it.value.key())))
+        });
+        for parked in taken {
+            self.within(parked.db, |db| db.signal(parked.value.key(), None));
+            self.dispose(parked.value);
+        }
+    }
+
+    fn shroud(&mut self, mut decree: Decree) {
+        let guard = &self.keyspace.guard;
+        decree.shroud = Some((decree.notice.serial, guard.passes.request()));
+        guard.common.write().decrees.issue(decree);
+        self.for_each_post(|post| post.is_shrouded = true);
+    }
+
+    /// Invalidates every key that fits a pattern, at once for all readers. Returns how many were
+    /// deleted now; a background pass may have the rest to reclaim.
+    pub fn invalidate_pattern(&mut self, order: PatternOrder, notice: &Notice) -> usize {
+        let (guard, db) = (&self.keyspace.guard, self.index);
+        let Some(rules) = self.posts().next().map(|post| post.rules.clone()) else {
+            return 0;
+        };
+        let template = rules.template(db, &order.whole);
+        let within = template
+            .filter(|it| it.folds_case)
+            .map(|_| order.whole.loosened());
+        let decree = |pattern: &Pattern| Decree {
+            db,
+            pattern: if within.is_some() {
+                pattern.folded()
+            } else {
+                pattern.clone()
+            },
+            within: within.clone(),
+            keep: order.keep.clone(),
+            notice: notice.clone(),
+            shroud: None,
+        };
+        let exact = decree(&order.pattern);
+        let is_indexed = template.is_some_and(|it| it.is_indexed) && guard.passes.is_index_whole();
+        let found = is_indexed.then(|| self.find_indexed(&exact)).flatten();
+        let deleted = found
+            .iter()
+            .flatten()
+            .filter(|key| self.delete_invalid(key))
+            .count();
+        self.unpark_all(|db, key| exact.covers(db, key));
+        self.for_each_post(|post| post.decreed_at = notice.at);
+
+        let is_crowded = guard.common.read().decrees.is_crowded(&order.pattern);
+        let decree = if is_crowded {
+            decree(&order.whole)
+        } else {
+            exact
+        };
+        match found {
+            Some(_) => guard.common.write().decrees.issue(decree),
+            None => self.shroud(decree),
+        }
+        deleted
+    }
+
+    /// `None` when there are too many to go through now.
+    fn find_indexed(&self, decree: &Decree) -> Option<Vec<ShortKey>> {
+        let candidates = self
+            .posts()
+            .flat_map(|post| post.index.starting_with(decree.db, decree.pattern.prefix()));
+        let candidates: Vec<&[u8]> = candidates.take(MOST_DELETED_AT_ONCE + 1).collect();
+        let covered = candidates
+            .iter()
+            .filter(|key| decree.covers(decree.db, key));
+        (candidates.len() <= MOST_DELETED_AT_ONCE)
+            .then(|| covered.map(|key| ShortKey::from_slice(key)).collect())
+    }
+
+    pub fn explain(&mut self, key: &[u8]) -> Explanation {
+        let (hash, place) = self.find(key);
+        let mut explanation = Explanation {
+            is_cached: place.is_some(),
+            ..Explanation::default()
+        };
+        let Some(post) = self.post(hash) else {
+            return explanation;
+        };
+        let sought = self.seek(post, key, hash);
+        let own = post.ledger.notices.latest(sought.id).cloned();
+        let notices = own
+            .into_iter()
+            .chain(self.keyspace.guard.latest_common_notice(&sought));
+        let notice = notices.max_by_key(|notice| notice.serial);
+        let case = post.ledger.case(sought.id);
+        let case = case.filter(|case| {
+            notice
+                .as_ref()
+                .is_none_or(|notice| notice.serial <= case.serial)
+        });
+        explanation.rule = sought
+            .claim
+            .rule
+            .map(|rule| post.rules.rules[rule].name.clone());
+        explanation.invalidated_ms_ago = notice
+            .as_ref()
+            .map(|notice| (self.now - notice.at).max(0) as u64);
+        explanation.cause = notice
+            .map(|notice| notice.cause.to_string())
+            .filter(|cause| !cause.is_empty());
+        explanation.refused_fills = case.map_or(0, |case| case.refused);
+        let deadline = case
+            .and_then(|case| case.deadline)
+            .filter(|_| place.is_some());
+        explanation.probation_ms_left =
+            deadline.map(|deadline| (deadline - self.now).max(0) as u64);
+        explanation
+    }
+
+    /// By the name of each of a deployment's rules.
+    pub fn rule_stats(&self, deployment: &str) -> BTreeMap<String, RuleStats> {
+        let mut stats = BTreeMap::<String, RuleStats>::new();
+        for post in self.posts() {
+            let tallies = post.rules.rules.iter().zip(&post.tallies);
+            for (rule, tally) in tallies.filter(|(rule, _)| *rule.deployment == *deployment) {
+                stats
+                    .entry(rule.name.clone())
+                    .or_default()
+                    .add(&tally.stats);
+            }
+        }
+        stats
+    }
+}

@@ -1,0 +1,409 @@
+//! The fill guard through its commands. A race is sent as one pipeline, so that it fits within F.
+
+use std::time::Duration;
+
+use unstale_schemas::guard::{Explanation, GuardedRule, PatternOrder, Registration, RuleStats};
+use unstale_schemas::mapping::Mappings;
+use unstale_schemas::pattern::{Part, Pattern};
+use unstale_schemas::plan::Planner;
+use unstale_schemas::problem::SourceFile;
+use unstale_schemas::record::encode;
+use unstale_schemas::table::{Column, Table, TableName};
+use unstale_tests::wait_until;
+
+use crate::fixture::{Client, Fixture, start};
+
+/// A little over F.
+const SETTLE: Duration = Duration::from_millis(300);
+const RULE: &str = "delete = ['user:{id}', 'Mail:{email}', 'list:{id}:*', 'find:{email}:*']";
+
+fn registration(rule: &str) -> Registration {
+    let text = format!("[[rule]]\ntable = 'shop.users'\n{rule}");
+    let mappings = Mappings::parse(&[SourceFile::new("test", text)]).unwrap();
+    let email = Column {
+        folds_case: true,
+        ..Column::new("email", "varchar(9)")
+    };
+    let table = Table {
+        name: TableName::new("shop", "users"),
+        columns: vec![Column::new("id", "int"), email],
+    };
+    let mut templates = Vec::new();
+    Planner::new(&mappings)
+        .guarded_templates("main", &table, |_, template| templates.push(template));
+    let rule = &mappings.rules()[0];
+    let (name, keep, protection) = (
+        rule.name.clone(),
+        rule.keep.clone(),
+        rule.protection.clone(),
+    );
+    let rules = vec![GuardedRule {
+        name,
+        source: "main".into(),
+        db: 0,
+        keep,
+        protection,
+        templates,
+    }];
+    Registration {
+        rules,
+        lanes: vec!["a".into(), "b".into()],
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    format!("'{}'", String::from_utf8(encode(value)).unwrap())
+}
+
+fn register(client: &mut Client, rule: &str) {
+    client.check(
+        &format!("UNSTALE REGISTER test {}", json(&registration(rule))),
+        "+OK",
+    );
+    // For F, the guard assumes that misses came before it.
+    std::thread::sleep(SETTLE);
+}
+
+fn guarded(rule: &str) -> (Fixture, Client) {
+    let server = start("");
+    let mut client = server.client();
+    register(&mut client, rule);
+    (server, client)
+}
+
+/// The command that invalidates one of `RULE`'s templates, or only its keys with a prefix.
+fn sweep(template: usize, prefix: Option<&str>) -> String {
+    let whole = registration(RULE)
+        .rules
+        .remove(0)
+        .templates
+        .remove(template)
+        .pattern;
+    let narrow = |prefix: &str| Pattern::from_iter([Part::Literal(prefix.into()), Part::ANYTHING]);
+    let pattern = prefix.map_or(whole.clone(), narrow);
+    format!(
+        "UNSTALE SWEEP why {}",
+        json(&PatternOrder {
+            pattern,
+            whole,
+            keep: Vec::new()
+        })
+    )
+}
+
+/// Runs commands that are separated by `;`, and checks the last reply.
+#[track_caller]
+fn play(client: &mut Client, commands: &str, expected: &str) {
+    let commands = commands.replace("INVALIDATE", "UNSTALE INVALIDATE why");
+    let replies = client.pipeline(commands.split(';'));
+    assert_eq!(
+        format!("{:?}", replies.last().unwrap()),
+        expected,
+        "{commands}: {replies:?}"
+    );
+}
+
+fn explain(client: &mut Client, key: &str) -> Explanation {
+    serde_json::from_str(&client.text(&format!("UNSTALE WHY {key}"))).unwrap()
+}
+
+#[test]
+fn a_late_fill_is_refused_by_every_write_path() {
+    let (_server, mut client) = guarded(RULE);
+    let fills = [
+        "SET KEY old",
+        "SET KEY old NX PX 90000",
+        "SETEX KEY 90 old",
+        "MSET other 1 KEY old",
+        "GETSET KEY old",
+        "APPEND KEY old",
+        "INCRBY KEY 5",
+        "SETBIT KEY 7 1",
+        "PFADD KEY old",
+        "HSET KEY field old",
+        "RPUSH KEY old",
+        "SADD KEY old",
+        "ZADD KEY 1 old",
+        "XADD KEY * field old",
+        "SET draft old; RENAME draft KEY",
+        "SET draft old; COPY draft KEY",
+        "SADD members old; SUNIONSTORE KEY members",
+        "MULTI; DEL KEY; HSET KEY a old; HSET KEY b old; EXPIRE KEY 90; EXEC",
+        "EVAL \"return redis.call('set', KEYS[1], 'old')\" 1 KEY",
+    ];
+    for (id, fill) in fills.iter().enumerate() {
+        let race = format!("GET KEY; INVALIDATE KEY; {fill}; EXISTS KEY");
+        play(
+            &mut client,
+            &race
+                .replace("KEYS", "ALL")
+                .replace("KEY", &format!("user:{id}"))
+                .replace("ALL", "KEYS"),
+            ":0",
+        );
+        let calm = format!("INVALIDATE KEY; GET KEY; {fill}; EXISTS KEY");
+        play(
+            &mut client,
+            &calm
+                .replace("KEYS", "ALL")
+                .replace("KEY", &format!("user:{}", id + 100))
+                .replace("ALL", "KEYS"),
+            ":1",
+        );
+    }
+}
+
+#[test]
+fn a_refusal_looks_like_a_write_and_an_eviction() {
+    let (server, mut client) = guarded(RULE);
+    client.check("CONFIG SET notify-keyspace-events KA", "+OK");
+    let mut listener = server.client();
+    listener.call("SUBSCRIBE __keyspace@0__:user:1");
+    play(
+        &mut client,
+        "SET user:1 a; INVALIDATE user:1; SET user:1 b",
+        "+OK",
+    );
+    for event in ["set", "del", "set", "evicted"] {
+        listener.expect(&format!("*[$message, $__keyspace@0__:user:1, ${event}]"));
+    }
+}
+
+#[test]
+fn equal_fills_prove_a_value_and_a_straggler_does_not_replace_it() {
+    let (_server, mut client) = guarded(RULE);
+    let race = "GET user:1; INVALIDATE user:1; GET user:1; GET user:1";
+    play(
+        &mut client,
+        &format!("{race}; SET user:1 new; SET user:1 new; STRLEN user:1"),
+        ":3",
+    );
+    let race = race.replace("user:1", "user:2");
+    play(
+        &mut client,
+        &format!("{race}; SET user:2 new; SET user:2 new; SET user:2 old; GET user:2"),
+        "$-1",
+    );
+}
+
+#[test]
+fn keys_that_no_invalidation_named_are_left_alone() {
+    let (_server, mut client) = guarded(RULE);
+    let others = "SET lock:1 a NX; INCR hits; HSET user:1:session a b; SET user:list a; SELECT 1; SET user:1 a; SELECT 0";
+    let invalidations = format!("INVALIDATE user:1; {}", sweep(0, None));
+    play(
+        &mut client,
+        &format!(
+            "{invalidations}; {others}; {invalidations}; EXISTS lock:1 hits user:1:session user:list"
+        ),
+        ":4",
+    );
+    play(&mut client, "SELECT 1; GET user:1", "$a");
+}
+
+#[test]
+fn a_hash_that_lost_its_start_absorbs_the_rest() {
+    let (_server, mut client) = guarded(RULE);
+    play(
+        &mut client,
+        "HGETALL user:1; HSET user:1 a 1; INVALIDATE user:1; HSET user:1 b 1; HSET user:1 c 1; HLEN user:1",
+        ":0",
+    );
+    std::thread::sleep(SETTLE);
+    play(
+        &mut client,
+        "HGETALL user:1; HSET user:1 a 2; HSET user:1 b 2; HSET user:1 c 2; HLEN user:1",
+        ":3",
+    );
+}
+
+#[test]
+fn probation_is_hidden_and_ends_the_value() {
+    let (_server, mut client) = guarded(RULE);
+    play(
+        &mut client,
+        "SET user:2 a; INVALIDATE user:1; GET user:1; SET user:1 a EX 900; PERSIST user:1; TTL user:1",
+        ":-1",
+    );
+    let explanation = explain(&mut client, "user:1");
+    assert_eq!(
+        (explanation.rule.as_deref(), explanation.cause.as_deref()),
+        (Some("shop.users"), Some("why"))
+    );
+    assert!(explanation.probation_ms_left.is_some());
+    wait_until("the deadline", || client.number("DBSIZE") == 1);
+    play(&mut client, "SET user:1 b; EXISTS user:1 user:2", ":2");
+    assert_eq!(explain(&mut client, "user:1").probation_ms_left, None);
+}
+
+#[test]
+fn the_valve_lets_in_a_client_whose_misses_are_not_seen() {
+    let (_server, mut client) = guarded(RULE);
+    client.call("UNSTALE INVALIDATE why user:1");
+    wait_until("a fill to be kept", || {
+        format!("{:?}", client.pipeline(["SET user:1 a", "DBSIZE"])[1]) == ":1"
+    });
+    wait_until("it to go again", || client.number("DBSIZE") == 0);
+    let stats: std::collections::BTreeMap<String, RuleStats> =
+        serde_json::from_str(&client.text("UNSTALE STATS test")).unwrap();
+    let stats = &stats["shop.users"];
+    assert!(
+        stats.refused >= 2 && stats.valve == 1 && stats.without_miss == stats.fills,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_wildcard_deletes_through_the_index_and_dooms_absent_keys() {
+    let server = start("");
+    let mut client = server.client();
+    client.pipeline((0..3000).map(|page| format!("SET list:{}:{page} a", page % 100)));
+    register(&mut client, RULE);
+    wait_until("the index", || client.number("UNSTALE SWEPT 1") == 1);
+    play(
+        &mut client,
+        &format!(
+            "SET list:7:new a; DEL list:7:7; GET list:7:late; {}",
+            sweep(2, Some("list:7:"))
+        ),
+        "*[:30, :1]",
+    );
+    assert_eq!(client.number("DBSIZE"), 2970);
+    let race = format!(
+        "GET list:8:late; {}; SET list:8:late old; EXISTS list:8:late",
+        sweep(2, Some("list:8:"))
+    );
+    play(&mut client, &race, ":0");
+    play(
+        &mut client,
+        "GET list:8:next; SET list:8:next new; EXISTS list:8:next",
+        ":1",
+    );
+    play(
+        &mut client,
+        &format!("FLUSHALL; SET list:9:a a; {}", sweep(2, Some("list:9:"))),
+        "*[:1, :1]",
+    );
+}
+
+#[test]
+fn a_whole_rule_goes_at_once_and_is_reclaimed_later() {
+    let (_server, mut client) = guarded(RULE);
+    client.pipeline((0..20_000).map(|id| format!("SET user:{id} a")));
+    let refill = "GET user:5; SET user:5 new";
+    play(
+        &mut client,
+        &format!(
+            "{}; {refill}; MGET user:4 user:5 user:19999",
+            sweep(0, None)
+        ),
+        "*[$-1, $new, $-1]",
+    );
+    wait_until("the pass", || client.number("UNSTALE SWEPT 1") == 1);
+    client.check("KEYS *", "*[$user:5]");
+}
+
+#[test]
+fn one_change_invalidates_every_spelling_of_a_case_insensitive_key() {
+    let (_server, mut client) = guarded(RULE);
+    let fill = "MSET Mail:bob@x a Mail:Bob@X a Mail:BOB@x a Mail:bob@y a mail:bob@x a find:Bob:1 a find:bob:2 a";
+    play(&mut client, &format!("{fill}; INVALIDATE Mail:bOb@x"), ":3");
+    play(
+        &mut client,
+        &format!(
+            "{}; EXISTS Mail:bob@y mail:bob@x find:Bob:1 find:bob:2",
+            sweep(3, Some("find:BOB:"))
+        ),
+        ":2",
+    );
+    play(
+        &mut client,
+        "GET Mail:Ann; INVALIDATE Mail:ann; SET Mail:Ann old; EXISTS Mail:Ann",
+        ":0",
+    );
+}
+
+#[test]
+fn expiry_is_capped_and_spread() {
+    let (_server, mut client) = guarded(&format!("{RULE}\nmax_ttl = '1000s'\nttl_jitter = 0.5"));
+    let mut ttls = Vec::new();
+    for id in 0..50 {
+        client.pipeline([
+            format!("SET user:{id} a"),
+            format!("HSET user:1{id:02} a b"),
+            format!("EXPIRE user:1{id:02} 9000"),
+        ]);
+        ttls.extend([id, 100 + id].map(|id| client.number(&format!("TTL user:{id}"))));
+    }
+    let (least, most) = (*ttls.iter().min().unwrap(), *ttls.iter().max().unwrap());
+    assert!(
+        (400..700).contains(&least) && (800..=1000).contains(&most),
+        "{ttls:?}"
+    );
+    play(&mut client, "SET other a; TTL other", ":-1");
+}
+
+#[test]
+fn grace_gives_one_reader_the_miss_and_never_outlives_an_invalidation() {
+    let server = start("--maxmemory-policy allkeys-lfu");
+    let mut client = server.client();
+    register(&mut client, &format!("{RULE}\ngrace = '5m'"));
+    let keys = ["user:1", "user:2", "user:3", "list:4:a"];
+    client.pipeline(keys.map(|key| format!("SET {key} valid PX 1")));
+    wait_until("expiry", || client.number("DBSIZE") == 0);
+    for key in keys {
+        client.check(&format!("GET {key}"), "$-1");
+        play(&mut client, &format!("GET {key}; MGET {key}"), "*[$valid]");
+    }
+    play(&mut client, "SET user:1 new NX; GET user:1", "$new");
+    play(&mut client, "INVALIDATE user:2; GET user:2", "$-1");
+    play(&mut client, "DEL user:3; GET user:3", "$-1");
+    play(
+        &mut client,
+        &format!("{}; GET list:4:a", sweep(2, Some("list:4:"))),
+        "$-1",
+    );
+}
+
+#[test]
+fn keys_read_as_misses_while_any_lane_is_too_far_behind() {
+    let (_server, mut client) = guarded(&format!("{RULE}\nmax_staleness = '5m'"));
+    let read = "MSET user:1 a other a; MGET user:1 other";
+    play(
+        &mut client,
+        &format!("UNSTALE FRESH test main 0 a; {read}"),
+        "*[$-1, $a]",
+    );
+    play(
+        &mut client,
+        &format!("UNSTALE FRESH test main 400000 b; {read}"),
+        "*[$-1, $a]",
+    );
+    play(
+        &mut client,
+        &format!("UNSTALE FRESH test main 0 b; {read}"),
+        "*[$a, $a]",
+    );
+}
+
+#[test]
+fn when_notices_overflow_the_rule_goes_on_probation() {
+    let (_server, mut client) = guarded(RULE);
+    client.call("UNSTALE INVALIDATE why user:1");
+    let flood = |round| {
+        (0..1000)
+            .map(|id| format!(" user:{round}{id:03}"))
+            .collect::<String>()
+    };
+    client.pipeline((1..=260).map(|round| format!("UNSTALE INVALIDATE why {}", flood(round))));
+    assert_eq!(
+        explain(&mut client, "user:1").invalidated_ms_ago,
+        None,
+        "it has been forgotten"
+    );
+    play(
+        &mut client,
+        "SET user:1 old; SET other a; EXISTS user:1 other",
+        ":1",
+    );
+}
