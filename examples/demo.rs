@@ -2,7 +2,7 @@
 //! `scripts/demo` builds it, and passes the path of the `unstale` binary.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use redis::{Commands, Connection};
 use unstale_tests::{Deployment, MySql, MySqlVersion, Session, free_port, wait_until};
@@ -45,6 +45,14 @@ fn main() {
         shop.show_product(id);
     }
 
+    println!(
+        "\nNow the race. A reader misses and selects, the row changes, and its SET comes late."
+    );
+    println!("With plain deletion, on a key that Unstale has no rule for:");
+    shop.race("unmapped:2", 11);
+    println!("With Unstale:");
+    shop.race("product:2", 12);
+
     assert!(unstale.terminate().success());
     println!("\nUnstale's log:");
     (unstale.log().lines()).for_each(|line| println!("    {line}"));
@@ -66,6 +74,32 @@ impl Shop {
         let product = self.database.value(&query);
         let () = self.cache.set(&key, &product).unwrap();
         println!("    {key}  miss  {product}");
+    }
+
+    /// The writer deletes the key after its commit, as careful applications do.
+    fn race(&mut self, key: &str, new_price: u32) {
+        let () = self.cache.del(key).unwrap();
+        // The earlier race's invalidation is repeated after a second, and must not stand in for this one.
+        std::thread::sleep(Duration::from_millis(1200));
+        let _: Option<String> = self.cache.get(key).unwrap();
+        let old_price = self
+            .database
+            .value("SELECT price FROM shop.products WHERE id = 2");
+        let () = self.cache.set("product:sku:witness", "").unwrap();
+        let change =
+            format!("UPDATE shop.products SET price = {new_price}, sku = 'witness' WHERE id = 2");
+        self.database.execute(&change);
+        let () = self.cache.del(key).unwrap();
+        wait_until("the invalidation", || {
+            !self.cache.exists::<_, bool>("product:sku:witness").unwrap()
+        });
+        let () = self.cache.set(key, &old_price).unwrap();
+        match self.cache.get::<_, Option<String>>(key).unwrap() {
+            Some(price) => {
+                println!("    {key}  hit   {price}, while MySQL has {new_price}.00: stale for good")
+            }
+            None => println!("    {key}  miss  the late fill of {old_price} was refused"),
+        }
     }
 
     fn cached_keys(&mut self) -> BTreeSet<String> {

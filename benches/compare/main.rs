@@ -64,6 +64,10 @@ enum Part {
     Sweep,
     /// 1,000 wildcard changes a second on a cache of 5 million keys
     Wildcards,
+    /// Stale reads and hit ratio under plain deletion, repeated deletion and the fill guard
+    Race,
+    /// What the fill guard costs the server
+    Guard,
 }
 
 fn main() {
@@ -85,6 +89,8 @@ fn main() {
             Part::Backlog => pipeline::memory::backlog,
             Part::Sweep => pipeline::patterns::sweep,
             Part::Wildcards => pipeline::patterns::wildcards,
+            Part::Race => pipeline::race::compare,
+            Part::Guard => server::guard::cost,
         };
         measure(&options);
         eprintln!("{part:?} took {} s", started.elapsed().as_secs());

@@ -11,7 +11,7 @@ use crate::settings::Settings;
 pub async fn run(settings: &Settings, arguments: WhyArguments) -> Result<()> {
     let key = arguments.key.as_encoded_bytes();
     let mut has_answer = false;
-    for cache in &settings.caches {
+    for cache in settings.caches.iter().map(|cache| &cache.options) {
         let Some(explanation) = unstale_worker::explain(cache, arguments.db, key).await? else {
             continue;
         };

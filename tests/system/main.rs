@@ -5,6 +5,7 @@ mod chaos;
 mod crashes;
 mod docker;
 mod exact_keys;
+mod guard;
 mod refusals;
 
 /// The binary under test.

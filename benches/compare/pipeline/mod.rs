@@ -5,6 +5,7 @@ pub mod drain;
 pub mod latency;
 pub mod memory;
 pub mod patterns;
+pub mod race;
 mod shop;
 
 use unstale_tests::{Victim, recover_from_crash};

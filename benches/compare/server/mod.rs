@@ -5,10 +5,12 @@
 
 pub mod eviction;
 mod families;
+pub mod guard;
 mod load;
 
 use std::io::{self, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -75,22 +77,27 @@ pub fn families(options: &Options) {
 
 /// Runs `measure` on a pinned thread, with Unstale, Redis and Valkey in that order.
 fn with_servers(options: &Options, measure: impl FnOnce(&[Redis; 3]) + Send) {
-    let pinned = |program, arguments: &[&str]| {
-        let mut command = Command::new("taskset");
-        command.args(["-c", "0"]).arg(program).args(arguments);
-        Redis::start_program(command, &[])
-    };
     let servers = [
         pinned(options.binary.clone(), &["cache"]),
         pinned(RedisVersion::V8_8.program("server"), &[]),
         pinned(RedisVersion::Valkey.program("server"), &[]),
     ];
+    on_client_core(|| measure(&servers));
+}
+
+fn pinned(program: PathBuf, arguments: &[&str]) -> Redis {
+    let mut command = Command::new("taskset");
+    command.args(["-c", "0"]).arg(program).args(arguments);
+    Redis::start_program(command, &[])
+}
+
+fn on_client_core(measure: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let thread = std::fs::read_link("/proc/thread-self").unwrap();
             let id = thread.file_name().unwrap();
             output_of(Command::new("taskset").args(["-pc", "1"]).arg(id));
-            measure(&servers);
+            measure();
         });
     });
 }

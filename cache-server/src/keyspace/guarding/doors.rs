@@ -47,8 +47,9 @@ impl Db<'_> {
             }
             self.unpark(key, hash);
         }
-        self.post_mut(hash)
-            .map(|post| post.ledger.misses.miss(id, now));
+        if let Some(post) = self.post_mut(hash) {
+            post.ledger.misses.miss(id, now);
+        }
         false
     }
 
@@ -62,8 +63,9 @@ impl Db<'_> {
     pub fn forgo_fill(&mut self, key: &[u8]) {
         let hash = self.keyspace.hash(key);
         let (id, now) = (self.id(hash), self.now);
-        self.post_mut(hash)
-            .map(|post| post.ledger.misses.answer(id, now));
+        if let Some(post) = self.post_mut(hash) {
+            post.ledger.misses.answer(id, now);
+        }
     }
 
     /// Whether the value is past a hidden deadline or under a shroud.

@@ -1,0 +1,138 @@
+//! The fill guard, from a commit in MySQL to the included server.
+
+use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
+
+use crate::UNSTALE;
+
+const MAPPING: &str = "
+    [[rule]]
+    name = 'users'
+    table = 'DB.users'
+    delete = ['user:{id}', 'mail:{email}', 'page:{id}:*']
+    [[rule]]
+    table = 'DB.users'
+    delete = ['plain:{id}']
+    guard = false
+";
+
+/// With GTIDs, so that no repeated deletion can stand in for the guard.
+fn deploy(cache: &Redis, mapping: &str) -> (Deployment, impl Fn(&str) + use<>) {
+    let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
+    let deployment = Deployment::new(
+        UNSTALE,
+        mysql,
+        &cache.url(),
+        &mapping.replace("DB", &database),
+    );
+    let execute = move |sql: &str| mysql.execute(&sql.replace("DB", &database));
+    execute(
+        "CREATE DATABASE DB;
+         CREATE TABLE DB.users (id INT PRIMARY KEY, email VARCHAR(40), age INT DEFAULT 0);
+         INSERT INTO DB.users (id, email) VALUES (1, 'bob@x'), (2, 'ann@x')",
+    );
+    (deployment, execute)
+}
+
+/// Whether a value that answers no miss is there just after it is stored.
+fn is_kept(cache: &Redis, key: &str) -> bool {
+    let mut pipeline = redis::pipe();
+    pipeline.set(key, "old").ignore().exists(key);
+    pipeline
+        .query::<(bool,)>(&mut cache.connection())
+        .unwrap()
+        .0
+}
+
+#[test]
+fn a_change_guards_its_keys_wildcards_and_spellings() {
+    let cache = Redis::start_included(UNSTALE, &[]);
+    let (deployment, execute) = deploy(&cache, MAPPING);
+    let unstale = deployment.start("run");
+    wait_until("the rules to be registered", || {
+        cache
+            .query::<String>(&["UNSTALE", "WHY", "mail:a"])
+            .contains("users")
+    });
+    let keys = ["user:1", "mail:BOB@x", "page:1:a", "plain:1"];
+    cache.fill(keys.into_iter().chain(["user:2", "user:1:session"]));
+    execute("UPDATE DB.users SET age = 1 WHERE id = 1");
+    wait_until("the keys to go", || {
+        cache.query::<u32>(&[&["EXISTS"], &keys[..]].concat()) == 0
+    });
+
+    let kept = [
+        "user:1",
+        "mail:Bob@X",
+        "page:1:b",
+        "plain:1",
+        "user:2",
+        "user:1:session",
+    ];
+    assert_eq!(
+        kept.map(|key| is_kept(&cache, key)),
+        [false, false, false, true, true, true]
+    );
+    let why = deployment.run(&["why", "user:1"]).stdout;
+    assert!(
+        why.contains("under rule users") && why.contains("UPDATE on shop"),
+        "{why}"
+    );
+    wait_until("the counter", || {
+        unstale.metric("unstale_guard_refused_fills_total") == 3.0
+    });
+    wait_until("the repeat for the unguarded rule", || {
+        !cache.exists("plain:1")
+    });
+
+    execute("TRUNCATE DB.users");
+    wait_until("the sweep to be reclaimed", || {
+        cache.keys("user:*").len() == 1
+    });
+    assert!(cache.exists("user:1:session"));
+}
+
+#[test]
+fn a_restarted_server_is_guarded_again_for_recent_changes() {
+    let cache = Redis::start_included(UNSTALE, &[]);
+    let (deployment, execute) = deploy(&cache, MAPPING);
+    let _unstale = deployment.start("run");
+    cache.fill(["user:1"]);
+    execute("UPDATE DB.users SET age = 1 WHERE id = 1");
+    wait_until("the key to go", || !cache.exists("user:1"));
+    cache.kill();
+    cache.restart();
+    wait_until("a late fill to be refused", || !is_kept(&cache, "user:1"));
+}
+
+#[test]
+fn keys_read_as_misses_once_the_pipeline_has_been_away_too_long() {
+    let cache = Redis::start_included(UNSTALE, &[]);
+    let mapping = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\nmax_staleness = '5s'";
+    let (deployment, _) = deploy(&cache, mapping);
+    let unstale = deployment.start("run");
+    wait_until("the rules to be registered", || {
+        cache
+            .query::<String>(&["UNSTALE", "WHY", "user:1"])
+            .contains("users")
+    });
+    wait_until("a watermark", || is_kept(&cache, "user:1"));
+    unstale.freeze();
+    wait_until("misses", || !is_kept(&cache, "user:1"));
+    assert!(is_kept(&cache, "session:1"));
+    unstale.thaw();
+    wait_until("hits", || is_kept(&cache, "user:1"));
+}
+
+#[test]
+fn an_option_that_redis_cannot_honour_is_refused() {
+    let cache = Redis::start(RedisVersion::V7_2, &[]);
+    let (deployment, _) = deploy(
+        &cache,
+        "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\ngrace = '5s'",
+    );
+    let outcome = deployment.run(&["run"]);
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("`grace` of the rule at"),
+        "{outcome:?}"
+    );
+}
