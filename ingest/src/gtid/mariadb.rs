@@ -42,7 +42,6 @@ pub struct MariaGtidEvent {
     /// One statement follows, and no commit.
     pub standalone: bool,
     pub prepares_xa: Option<Xid>,
-    pub completes_xa: Option<Xid>,
 }
 
 impl MariaGtidEvent {
@@ -51,7 +50,6 @@ impl MariaGtidEvent {
         const STANDALONE: u8 = 1;
         const HAS_COMMIT_ID: u8 = 2;
         const PREPARES_XA: u8 = 64;
-        const COMPLETES_XA: u8 = 128;
 
         let mut cursor = Cursor(body);
         let (sequence, domain, flags) = (cursor.u64()?, cursor.u32()?, cursor.u8()?);
@@ -59,7 +57,7 @@ impl MariaGtidEvent {
             cursor.u64()?;
         }
         let mut xid = None;
-        if flags & (PREPARES_XA | COMPLETES_XA) != 0 {
+        if flags & PREPARES_XA != 0 {
             let format = cursor.u32()?;
             let lengths = cursor.array::<2>()?.map(usize::from);
             xid = Some(Xid::read(format, lengths, &mut cursor)?);
@@ -71,8 +69,7 @@ impl MariaGtidEvent {
                 sequence,
             },
             standalone: flags & STANDALONE != 0,
-            prepares_xa: xid.take_if(|_| flags & PREPARES_XA != 0),
-            completes_xa: xid,
+            prepares_xa: xid,
         })
     }
 }
@@ -95,7 +92,7 @@ impl MariaGtidSet {
         self.last_by_domain.insert(gtid.domain, gtid);
     }
 
-    pub fn contains(&self, gtid: MariaGtid) -> bool {
+    fn contains(&self, gtid: MariaGtid) -> bool {
         let last = self.last_by_domain.get(&gtid.domain);
         last.is_some_and(|last| last.sequence >= gtid.sequence)
     }
@@ -112,23 +109,6 @@ impl MariaGtidSet {
                 self.add(gtid);
             }
         }
-    }
-
-    /// Reads the GTID_LIST event that opens each binlog file. It lists every server of a domain,
-    /// the most recent last.
-    pub fn decode(body: &[u8]) -> Result<MariaGtidSet, GtidError> {
-        const COUNT_WITHOUT_FLAGS: u32 = (1 << 28) - 1;
-
-        let mut cursor = Cursor(body);
-        let mut set = MariaGtidSet::default();
-        for _ in 0..cursor.u32()? & COUNT_WITHOUT_FLAGS {
-            set.add(MariaGtid {
-                domain: cursor.u32()?,
-                server: cursor.u32()?,
-                sequence: cursor.u64()?,
-            });
-        }
-        Ok(set)
     }
 }
 

@@ -126,11 +126,6 @@ impl GtidSet {
         self.insert(&gtid.uuid, gtid.tag, range);
     }
 
-    pub fn contains(&self, gtid: Gtid) -> bool {
-        let range = gtid.number..gtid.number.saturating_add(1);
-        self.holds(&gtid.uuid, gtid.tag, &range)
-    }
-
     /// Whether every transaction of `other` is in this set.
     pub fn covers(&self, other: &GtidSet) -> bool {
         other
@@ -149,57 +144,6 @@ impl GtidSet {
     /// Each UUID and tag with its half-open ranges of numbers.
     pub fn iter(&self) -> impl Iterator<Item = (&[u8; 16], Tag, &[Range<u64>])> {
         self.origins.iter().map(|o| (&o.uuid, o.tag, &o.ranges[..]))
-    }
-
-    /// The binary form that a dump request carries. It is the form of servers before 8.3 unless
-    /// the set has tags.
-    pub fn encode(&self) -> Vec<u8> {
-        let tagged = self.origins.iter().any(|origin| origin.tag != Tag::NONE);
-        let count = self.origins.len() as u64;
-        let header = if tagged {
-            1 << 56 | count << 8 | 1
-        } else {
-            count
-        };
-        let mut out = header.to_le_bytes().to_vec();
-        for (uuid, tag, ranges) in self.iter() {
-            out.extend(uuid);
-            if tagged {
-                out.push((tag.as_str().len() as u8) << 1);
-                out.extend(tag.as_str().as_bytes());
-            }
-            out.extend((ranges.len() as u64).to_le_bytes());
-            for range in ranges {
-                out.extend(range.start.to_le_bytes());
-                out.extend(range.end.to_le_bytes());
-            }
-        }
-        out
-    }
-
-    /// Reads the binary form, as in the PREVIOUS_GTIDS event that opens each binlog file.
-    pub fn decode(body: &[u8]) -> Result<GtidSet, GtidError> {
-        let mut cursor = Cursor(body);
-        let header = cursor.u64()?;
-        let tagged = header >> 56 == 1;
-        let count = if tagged { header << 8 >> 16 } else { header };
-        let mut set = GtidSet::default();
-        for _ in 0..count {
-            let uuid = cursor.array()?;
-            let tag = if tagged {
-                Tag::read(&mut cursor)?
-            } else {
-                Tag::NONE
-            };
-            for _ in 0..cursor.u64()? {
-                let range = cursor.u64()?..cursor.u64()?;
-                if range.is_empty() || range.start < NUMBERS.start || range.end > NUMBERS.end {
-                    return Err(Malformed("a GTID interval is out of range").into());
-                }
-                set.insert(&uuid, tag, range);
-            }
-        }
-        Ok(set)
     }
 
     fn find(&self, uuid: &[u8; 16], tag: Tag) -> Result<usize, usize> {

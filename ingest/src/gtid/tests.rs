@@ -74,31 +74,28 @@ fn sets_agree_with_a_plain_set_of_transactions() {
         model.extend(other_model);
         assert!(ours.covers(&other));
         for (index, &gtid) in universe.iter().enumerate() {
-            assert_eq!(ours.contains(gtid), model.contains(&index));
+            let mut single = GtidSet::default();
+            single.add(gtid);
+            assert_eq!(ours.covers(&single), model.contains(&index));
         }
         assert_eq!(set(&ours.to_string()), ours);
-        assert_eq!(GtidSet::decode(&ours.encode()).unwrap(), ours);
     }
 }
 
 #[test]
-fn a_files_opening_set_and_its_events_add_up_to_what_mysql_has_executed() {
+fn events_add_up_to_what_mysql_has_executed() {
     on_each(&[MySqlVersion::V9], |db| {
         db.execute("SET gtid_next = 'AUTOMATIC:early'; CREATE TABLE t (id INT)");
+        let mut executed = set(&db.session.value("SELECT @@global.gtid_executed"));
         let events = db.record(&format!(
             "SET gtid_next = '{A}:Blue:9000000000'; INSERT INTO t VALUES (1);
              SET gtid_next = '{B}:7'; INSERT INTO t VALUES (2);
              SET gtid_next = AUTOMATIC; INSERT INTO t VALUES (3)"
         ));
-        let mut executed = GtidSet::default();
         for event in events {
             match event.kind {
                 33 => executed.add(Gtid::from_event(&event.body).unwrap()),
                 42 => executed.add(Gtid::from_tagged_event(&event.body).unwrap()),
-                35 => {
-                    executed = GtidSet::decode(&event.body).unwrap();
-                    assert_eq!(executed.encode(), event.body);
-                }
                 _ => {}
             }
         }
@@ -108,20 +105,22 @@ fn a_files_opening_set_and_its_events_add_up_to_what_mysql_has_executed() {
 }
 
 #[test]
-fn a_files_opening_list_and_its_events_add_up_to_mariadbs_position() {
+fn events_add_up_to_mariadbs_position() {
     on_each(&[MySqlVersion::MariaDb], |db| {
         db.execute("SET gtid_domain_id = 5, server_id = 9; CREATE TABLE t (id INT)");
         db.execute("SET server_id = 8; INSERT INTO t VALUES (1)");
-        let mut position = MariaGtidSet::default();
+        let mut position: MariaGtidSet = db
+            .session
+            .value("SELECT @@gtid_binlog_pos")
+            .parse()
+            .unwrap();
         for event in db.record("SET gtid_domain_id = 3; INSERT INTO t VALUES (2)") {
-            match event.kind {
-                163 => position = MariaGtidSet::decode(&event.body).unwrap(),
-                162 => position.add(
+            if event.kind == 162 {
+                position.add(
                     MariaGtidEvent::parse(event.server, &event.body)
                         .unwrap()
                         .gtid,
-                ),
-                _ => {}
+                );
             }
         }
         assert_eq!(
@@ -174,25 +173,22 @@ fn every_event_of_an_xa_transaction_gives_the_same_xid() {
 #[test]
 fn mutated_input_is_refused_or_gives_a_set_that_round_trips() {
     let text = format!("{A}:1-6:9:blue:3-5,{B}:7");
-    let seeds = [
-        set(&text).encode(),
-        text.into_bytes(),
-        b"0-1-7,1-2-3".to_vec(),
-    ];
+    let tagged_event = [
+        &[2, 120, 0, 0, 2, 2][..],
+        &[2; 16],
+        b"\x04\x61\x09\x06\x08blue",
+    ]
+    .concat();
+    assert!(Gtid::from_tagged_event(&tagged_event).is_ok());
+    let seeds = [tagged_event, text.into_bytes(), b"0-1-7,1-2-3".to_vec()];
     let mut rng = fastrand::Rng::with_seed(2);
     for round in 0..crate::mutation::rounds(20_000) {
         let bytes = crate::mutation::mutate(&mut rng, &seeds[round % seeds.len()]);
         let text = String::from_utf8_lossy(&bytes);
-        for parsed in [GtidSet::decode(&bytes), text.parse()]
-            .into_iter()
-            .flatten()
-        {
+        if let Ok(parsed) = text.parse::<GtidSet>() {
             assert_eq!(set(&parsed.to_string()), parsed);
         }
-        for parsed in [MariaGtidSet::decode(&bytes), text.parse()]
-            .into_iter()
-            .flatten()
-        {
+        if let Ok(parsed) = text.parse::<MariaGtidSet>() {
             assert_eq!(parsed.to_string().parse(), Ok(parsed));
         }
         let _ = (Gtid::from_event(&bytes), Gtid::from_tagged_event(&bytes));

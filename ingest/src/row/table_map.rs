@@ -15,9 +15,6 @@ pub enum Flavor {
 
 #[derive(Debug, Clone)]
 pub struct TableMap {
-    /// What the rows events that follow call this table. Servers reuse ids.
-    pub id: u64,
-    pub table: TableName,
     pub(super) flavor: Flavor,
     pub(super) columns: Vec<MappedColumn>,
 }
@@ -48,7 +45,7 @@ impl TableMap {
 
     pub fn parse(body: &[u8], flavor: Flavor) -> Result<TableMap, Malformed> {
         let mut cursor = Cursor(body);
-        let table = read_name(&mut cursor)?;
+        read_name(&mut cursor)?;
         let codes = cursor.packed_bytes()?;
         let mut metadata = Cursor(cursor.packed_bytes()?);
         let _nullable = cursor.take(codes.len().div_ceil(8))?;
@@ -62,8 +59,6 @@ impl TableMap {
             })
         };
         let mut map = TableMap {
-            id: table_id(body)?,
-            table,
             flavor,
             columns: codes.iter().map(column).collect::<Result<_, _>>()?,
         };
