@@ -1,6 +1,7 @@
 //! The server, in this process, through its sockets.
 
 mod acl;
+mod collections;
 mod command_table;
 mod concurrency;
 mod configuration;
