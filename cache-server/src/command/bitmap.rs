@@ -67,7 +67,7 @@ impl Span {
             return Err(Error::SYNTAX);
         }
         let start = args.optional().map(integer).transpose()?.unwrap_or(0);
-        let end = args.optional().map(integer).transpose()?;
+        let end = args.optional();
         let unit_bits = match args.keyword().as_deref() {
             None | Some("byte") => 8,
             Some("bit") => 1,
@@ -75,7 +75,7 @@ impl Span {
         };
         Ok(Self {
             start,
-            end,
+            end: end.map(integer).transpose()?,
             unit_bits,
         })
     }
@@ -92,7 +92,12 @@ impl Span {
 }
 
 fn bitcount(cx: &mut Context, mut args: Args) -> Result {
-    let (key, span) = (args.bytes()?, Span::parse(args)?);
+    let key = args.bytes()?;
+    // BITCOUNT complains of a bad end before a bad unit, and BITPOS after.
+    if let [_, end, _] = args.all()[2..] {
+        integer(end)?;
+    }
+    let span = Span::parse(args)?;
     let string = cx.db.string(key)?.unwrap_or_default();
     // Both ends may lie before the string, where clamping would lose their order.
     let backwards = span.start < 0 && span.end.is_some_and(|end| end < span.start);

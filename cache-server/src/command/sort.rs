@@ -184,8 +184,9 @@ fn sorted(db: &mut Db, elements: Vec<Text>, options: &Options) -> Result<Vec<Tex
     by_number(&elements, numbers, options)
 }
 
-/// Reads a weight as `strtod` does, but refuses one that is out of range.
+/// Reads a weight as `strtod` does, up to any zero byte, but refuses one that is out of range.
 fn number(text: &[u8]) -> Result<f64> {
+    let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
     let in_range = |number: &f64| {
         number.is_normal() || text.is_empty() || parse_f64(text.trim_ascii_start()).is_some()
     };

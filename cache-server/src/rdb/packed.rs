@@ -186,6 +186,7 @@ impl Listpack {
     }
 
     /// An element ends with its own size in base 128, the top bit set in all digits but the first.
+    /// A size that is all ones gets a leading zero, as in Redis 7.2. No form suits every version.
     fn push(&mut self, head: &[u8], body: &[u8]) {
         self.bytes.extend_from_slice(head);
         self.bytes.extend_from_slice(body);

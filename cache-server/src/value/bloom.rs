@@ -250,6 +250,17 @@ mod tests {
     }
 
     #[test]
+    fn false_positives_are_as_many_as_in_redisbloom() {
+        for (capacity, error_rate, added, kept) in [(10, 0.01, 100, 99), (100, 0.001, 4000, 3997)] {
+            let mut filter = Bloom::new(capacity, error_rate, Some(2)).unwrap();
+            for item in 0..added {
+                filter.insert(item.to_string().as_bytes()).unwrap();
+            }
+            assert_eq!(filter.items(), kept);
+        }
+    }
+
+    #[test]
     fn a_fixed_filter_refuses_new_items_when_full() {
         let mut filter = Bloom::new(2, 0.0001, None).unwrap();
         let outcomes = [b"a", b"b", b"c", b"a"].map(|item| filter.insert(item));
