@@ -1,17 +1,20 @@
 //! The server, in this process, through its sockets.
 
 mod acl;
+mod bloom;
 mod collections;
 mod command_table;
 mod concurrency;
 mod configuration;
 mod connections;
 mod diagnostics;
+mod differential;
 mod fixture;
 mod guard;
 mod invalidation;
 mod listeners;
 mod memory;
 mod oracle;
+mod real_clients;
 mod scripting;
 mod wire;
