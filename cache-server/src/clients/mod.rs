@@ -6,7 +6,7 @@ mod tracking;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
@@ -18,8 +18,6 @@ pub use tracking::{Broadcasts, Tracking, TrackingMode};
 pub struct Clients {
     peers: RwLock<BTreeMap<u64, Arc<Peer>>>,
     latest_id: AtomicU64,
-    /// The size of all buffers that connections hold between their turns.
-    pub buffered_bytes: AtomicUsize,
     pub pubsub: PubSub,
     pub broadcasts: Broadcasts,
 }

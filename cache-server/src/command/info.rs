@@ -90,7 +90,7 @@ fn server(cx: &Context, out: &mut Report) {
 }
 
 fn clients(cx: &Context, out: &mut Report) {
-    let (peers, interest) = (cx.server.clients.all(), cx.db.interest(false));
+    let (peers, interest) = (cx.server.clients.all(), cx.db.interest());
     let count = |marks| peers.iter().filter(|peer| peer.has(marks)).count();
     out.field("connected_clients", peers.len());
     out.field("maxclients", cx.config.maxclients);
@@ -99,6 +99,10 @@ fn clients(cx: &Context, out: &mut Report) {
     out.field("pubsub_clients", count(Marks::SUBSCRIBED));
     out.field("total_watched_keys", interest.watched);
     out.field("total_blocking_keys", interest.awaited);
+    out.field(
+        "total_blocking_keys_on_nokey",
+        interest.awaited_even_if_deleted,
+    );
 }
 
 /// A size that Linux reports in kB, in a file of `name: size` lines.
@@ -115,7 +119,7 @@ fn memory(cx: &Context, out: &mut Report) {
         server.arena.usage().unwrap_or_default(),
     );
     let resident = reported_bytes("/proc/self/status", "VmRSS:").unwrap_or(heap.resident);
-    let backlog = server.clients.buffered_bytes.load(Relaxed);
+    let backlog = server.meter.backlog_bytes();
     out.bytes("used_memory", used);
     out.bytes("used_memory_rss", resident);
     out.bytes(
@@ -171,7 +175,7 @@ fn persistence(cx: &Context, out: &mut Report) {
 }
 
 fn stats(cx: &Context, out: &mut Report) {
-    let (server, interest) = (cx.server, cx.db.interest(true));
+    let server = cx.server;
     for (name, stat) in [
         ("total_connections_received", Stat::Connections),
         ("total_net_input_bytes", Stat::InputBytes),
@@ -212,8 +216,8 @@ fn stats(cx: &Context, out: &mut Report) {
     out.field("pubsub_channels", pubsub.name_count(Topic::Channel));
     out.field("pubsub_patterns", pubsub.name_count(Topic::Pattern));
     out.field("pubsubshard_channels", pubsub.name_count(Topic::Shard));
-    out.field("tracking_total_keys", interest.tracked);
-    out.field("tracking_total_items", interest.tracking_pairs);
+    out.field("tracking_total_keys", cx.db.tracked_keys());
+    out.field("tracking_total_items", cx.db.tracking_pairs());
     out.field(
         "tracking_total_prefixes",
         server.clients.broadcasts.prefix_count(),

@@ -98,10 +98,7 @@ fn stats(cx: &mut Context, _: Args) -> Result {
     let figures = [
         ("peak.allocated", server.peak_memory.load(Relaxed).max(used)),
         ("total.allocated", used),
-        (
-            "clients.normal",
-            server.clients.buffered_bytes.load(Relaxed),
-        ),
+        ("clients.normal", server.meter.backlog_bytes()),
         ("keys.count", keys),
         ("keys.bytes-per-key", used.checked_div(keys).unwrap_or(0)),
         ("allocator.allocated", heap.allocated),
@@ -125,7 +122,7 @@ fn doctor(cx: &mut Context, _: Args) -> Result {
         heap.allocated,
         heap.waste(),
         heap.dirty,
-        cx.server.clients.buffered_bytes.load(Relaxed),
+        cx.server.meter.backlog_bytes(),
     ));
     Ok(())
 }

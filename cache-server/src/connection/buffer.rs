@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 const FIRST_BYTES: usize = 16 << 10;
-pub const LARGEST_SHARED: usize = 256 << 10;
+const LARGEST_SHARED: usize = 256 << 10;
 const LEAST_READ: usize = 4 << 10;
 /// How much output ends a turn.
 pub const TURN_OUTPUT_BYTES: usize = 96 << 10;

@@ -1,6 +1,5 @@
 //! Keeps a client that sends too much, or reads too little, from harming the others.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::clients::{Marks, Peer};
@@ -13,8 +12,6 @@ const STALL_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Backlog {
-    /// This connection's part of the server's total.
-    accounted_bytes: usize,
     /// The size of the requests run since the output was last empty.
     request_bytes: usize,
     /// At the end of the previous turn.
@@ -35,15 +32,6 @@ fn output_limit(config: &Config, peer: &Peer) -> OutputLimit {
 }
 
 impl Backlog {
-    #[inline]
-    pub fn account(&mut self, server: &Shared, bytes: usize) {
-        let change = bytes.wrapping_sub(self.accounted_bytes);
-        if change != 0 {
-            server.clients.buffered_bytes.fetch_add(change, Relaxed);
-            self.accounted_bytes = bytes;
-        }
-    }
-
     #[inline]
     pub fn count_requests(&mut self, bytes: usize) {
         self.request_bytes += bytes;

@@ -117,8 +117,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let queued = self.client.transaction.as_ref();
         let waiting =
             self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
-        self.backlog.account(self.server, self.held_bytes());
-        self.server.meter.publish();
+        self.publish_backlog(self.held_bytes());
         let (peer, unsent) = (&self.client.peer, self.unsent());
         match (self.backlog).is_within_limits(self.server, &self.config, peer, waiting, unsent) {
             true => next,
@@ -139,6 +138,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if self.client.peer.has(Marks::KILLED) {
             return Ok(Poll::Ready(Next::Close));
         }
+        let held_before = self.held_bytes();
         let received = self.receive(task)?;
         if matches!(self.stop, Stop::Blocked | Stop::Paused) {
             if self.input_has_ended {
@@ -152,8 +152,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         let ran = is_ready(self);
         if ran {
-            if self.input.capacity() > buffer::LARGEST_SHARED {
-                self.backlog.account(self.server, self.held_bytes());
+            if self.held_bytes() > held_before {
+                self.publish_backlog(self.client.backlog_bytes + self.held_bytes() - held_before);
             }
             self.run();
         }
@@ -298,12 +298,19 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 }
 
+impl<S> Connection<'_, S> {
+    fn publish_backlog(&mut self, bytes: usize) {
+        (self.server.meter).publish_backlog(&mut self.client.backlog_bytes, bytes);
+    }
+}
+
 /// Also runs if a command panics, which costs only its own connection.
 impl<S> Drop for Connection<'_, S> {
     fn drop(&mut self) {
         self.client.peer.set_flag(Marks::KILLED, true);
         self.server.clients.remove(self.client.peer.id);
-        self.backlog.account(self.server, 0);
+        (self.input, self.output) = Default::default();
+        self.publish_backlog(0);
         let mut cx = Context::new(
             self.server,
             &mut self.client,

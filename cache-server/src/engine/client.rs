@@ -84,6 +84,8 @@ pub struct Client {
     /// The connection ends once its output is sent.
     pub closing: bool,
     pub latest_command: Option<&'static str>,
+    /// The size of the buffers that its connection holds, as last published.
+    pub(crate) backlog_bytes: usize,
     /// The selected database between turns. During one, ask the `Db`.
     pub(crate) db: usize,
 }
@@ -101,6 +103,7 @@ impl Client {
             caching_commands: 0,
             closing: false,
             latest_command: None,
+            backlog_bytes: 0,
             db: 0,
         }
     }

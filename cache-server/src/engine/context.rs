@@ -36,6 +36,8 @@ pub struct Context<'a> {
     pub(super) clock_ns: i64,
     pub(super) untimed: Untimed,
     pub(super) out_of_memory: bool,
+    /// Growth beyond this has not been declared as backlog yet.
+    reply_capacity: usize,
 }
 
 impl<'a> Context<'a> {
@@ -54,6 +56,7 @@ impl<'a> Context<'a> {
         let mut context = Self {
             server,
             db,
+            reply_capacity: reply.capacity(),
             reply,
             client,
             config,
@@ -114,8 +117,18 @@ impl<'a> Context<'a> {
     }
 
     #[inline]
-    fn is_over_limit(&self) -> bool {
-        self.config.maxmemory != 0 && self.server.evictable_memory() > self.config.maxmemory
+    fn is_over_limit(&mut self) -> bool {
+        if self.config.maxmemory == 0 {
+            return false;
+        }
+        let meter = &self.server.meter;
+        let counted = meter.counted_bytes().or_else(|| {
+            let before = std::mem::replace(&mut self.reply_capacity, self.reply.capacity());
+            let bytes = self.client.backlog_bytes + self.reply_capacity.saturating_sub(before);
+            meter.publish_backlog(&mut self.client.backlog_bytes, bytes);
+            meter.counted_bytes()
+        });
+        counted.is_some_and(|counted| counted >= self.config.maxmemory)
     }
 
     fn evict(&mut self) -> bool {

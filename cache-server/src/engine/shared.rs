@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
@@ -108,14 +108,6 @@ impl Shared {
     pub fn reset_stats(&self) {
         self.stats.reset();
         self.keyspace.disposal.reset_stats();
-    }
-
-    /// What counts towards `maxmemory`. The backlog of a slow client does not, or it would have
-    /// everybody's keys evicted. Its own limits bound it.
-    #[inline]
-    pub fn evictable_memory(&self) -> usize {
-        let backlog = self.clients.buffered_bytes.load(Relaxed);
-        self.meter.used_bytes().saturating_sub(backlog).max(1)
     }
 
     /// Makes everyone else get `error` until the running command ends, in place of waiting for it.

@@ -113,7 +113,6 @@ impl Db<'_> {
     pub fn mark_dirty(&mut self) {
         self.outcome.dirty = true;
         self.has_written = true;
-        self.counters.add(Stat::Changes, 1);
     }
 
     /// Whether the command, transaction or script has changed anything yet.
@@ -200,8 +199,11 @@ impl Db<'_> {
             self.remove(&key);
         }
         let own = std::mem::replace(&mut self.outcome, outer);
-        if own.dirty && !own.rewritten {
-            self.log(argv);
+        if own.dirty {
+            self.counters.add(Stat::Changes, 1);
+            if !own.rewritten {
+                self.log(argv);
+            }
         }
     }
 

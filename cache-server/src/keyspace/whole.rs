@@ -17,7 +17,6 @@ const MOST_KEYS_FREED_AT_ONCE: usize = 64;
 const RANDOM_TRIES: usize = 100;
 
 /// A database's line in INFO.
-#[derive(Default)]
 pub struct Census {
     pub keys: usize,
     pub expiring: usize,
@@ -25,12 +24,10 @@ pub struct Census {
 }
 
 /// How many keys clients have an interest in.
-#[derive(Default)]
 pub struct Interest {
     pub watched: usize,
     pub awaited: usize,
-    pub tracked: usize,
-    pub tracking_pairs: usize,
+    pub awaited_even_if_deleted: usize,
 }
 
 impl Db<'_> {
@@ -53,20 +50,25 @@ impl Db<'_> {
         }
     }
 
-    pub fn interest(&self, with_pairs: bool) -> Interest {
-        let mut interest = Interest::default();
-        for stripe in self.stripes() {
-            for shard in &stripe.shards {
-                interest.watched += shard.watchers.len();
-                interest.awaited += shard.waiters.len();
-            }
-            interest.tracked += stripe.readers.len();
-            if with_pairs {
-                interest.tracking_pairs +=
-                    stripe.readers.values().map(|ids| ids.len()).sum::<usize>();
-            }
+    pub fn tracking_pairs(&self) -> usize {
+        let readers = self.stripes().flat_map(|stripe| stripe.readers.values());
+        readers.map(|ids| ids.len()).sum()
+    }
+
+    pub fn tracked_keys(&self) -> usize {
+        self.stripes().map(|stripe| stripe.readers.len()).sum()
+    }
+
+    pub fn interest(&self) -> Interest {
+        let shards = || self.stripes().flat_map(|stripe| &stripe.shards);
+        let lines = || shards().flat_map(|shard| shard.waiters.values());
+        Interest {
+            watched: shards().map(|shard| shard.watchers.len()).sum(),
+            awaited: lines().count(),
+            awaited_even_if_deleted: lines()
+                .filter(|line| line.values().any(|waiter| waiter.wakes_on_delete))
+                .count(),
         }
-        interest
     }
 
     /// Visits the selected database's keys that have not expired.
@@ -200,7 +202,7 @@ impl Db<'_> {
     /// takes its own locks, and returns whether the limit now holds.
     pub fn trim_tracking(&mut self, limit: usize, most: usize) -> Result<bool> {
         self.lock(self.keyspace.all_stripes())?;
-        let excess = self.interest(false).tracked.saturating_sub(limit);
+        let excess = self.tracked_keys().saturating_sub(limit);
         let stripes = 0..self.keyspace.stripes.len();
         let fullest = stripes.max_by_key(|&stripe| self.locks.get(stripe).readers.len());
         let readers = &mut self.locks.get_mut(fullest.unwrap_or(0)).readers;

@@ -38,9 +38,14 @@ thread_local! {
     static COUNT: ThreadCount = ThreadCount::new();
 }
 
+/// Clients' backlogs do not count towards `maxmemory`, or one slow client would have everybody's
+/// keys evicted. Their own limits bound them.
 #[derive(Default)]
 #[repr(align(128))]
-pub struct Meter(AtomicIsize);
+pub struct Meter {
+    counted: AtomicIsize,
+    backlog: AtomicIsize,
+}
 
 impl Meter {
     /// Leaves out what the calling thread has allocated so far.
@@ -51,19 +56,37 @@ impl Meter {
     /// Adds the calling thread's latest allocations to the total.
     #[inline]
     pub fn publish(&self) {
-        let change = COUNT.with(ThreadCount::take);
+        self.publish_backlog(&mut 0, 0);
+    }
+
+    /// Publishes, saying that a client's `backlog` is now `bytes`. The two are one step, so that no
+    /// other thread takes a buffer for data and evicts in its place.
+    #[inline]
+    pub fn publish_backlog(&self, backlog: &mut usize, bytes: usize) {
+        let growth = bytes.wrapping_sub(std::mem::replace(backlog, bytes)) as isize;
+        let change = COUNT.with(ThreadCount::take) - growth;
         if change != 0 {
-            self.0.fetch_add(change, Relaxed);
+            self.counted.fetch_add(change, Relaxed);
+        }
+        if growth != 0 {
+            self.backlog.fetch_add(growth, Relaxed);
         }
     }
 
+    /// What counts towards `maxmemory`, unless the calling thread should publish first.
     #[inline]
+    pub fn counted_bytes(&self) -> Option<usize> {
+        let own = COUNT.with(ThreadCount::unpublished);
+        let is_recent = own.unsigned_abs() <= UNPUBLISHED_BYTES;
+        is_recent.then(|| (self.counted.load(Relaxed) + own).max(0) as usize)
+    }
+
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog.load(Relaxed).max(0) as usize
+    }
+
     pub fn used_bytes(&self) -> usize {
-        let mut own = COUNT.with(ThreadCount::unpublished);
-        if own.unsigned_abs() > UNPUBLISHED_BYTES {
-            self.publish();
-            own = 0;
-        }
-        (self.0.load(Relaxed) + own).max(0) as usize
+        let own = COUNT.with(ThreadCount::unpublished);
+        (self.counted.load(Relaxed) + own).max(0) as usize + self.backlog_bytes()
     }
 }
