@@ -7,7 +7,7 @@ use crate::clients::Marks;
 use crate::engine::{Client, ConfigView, Context, Shared};
 use crate::error::Result;
 use crate::keyspace::{PassCursor, SweepCursor};
-use crate::memory::{HugePages, Usage};
+use crate::memory::{HugePages, Meter};
 use crate::resp::Reply;
 use crate::stats::Stat;
 
@@ -16,8 +16,7 @@ const TICKS_PER_SECOND: u64 = 10;
 /// How much of a tick each kind of work may take.
 const BUDGET: Duration = Duration::from_millis(25);
 const TRACKED_KEYS_PER_STEP: usize = 256;
-/// Less waste than this is not worth any work.
-const LEAST_WASTE_BYTES: usize = 1 << 20;
+const COMPACTED_PER_STEP: usize = 256 << 10;
 /// The processor keeps track of a smaller heap's pages well enough.
 const LEAST_HUGE_HEAP_BYTES: usize = 16 << 20;
 const ADDRESSES_PER_TICK: usize = 32;
@@ -26,10 +25,6 @@ struct Housekeeper<'a> {
     server: &'a Shared,
     expiry: SweepCursor,
     guard_pass: PassCursor,
-    /// The defragmentation pass in progress.
-    relocation: Option<SweepCursor>,
-    /// The waste that the latest pass could not remove, and that another would not either.
-    stubborn_waste: usize,
     huge_pages: Option<HugePages>,
     totals: (Instant, [u64; 3]),
 }
@@ -40,8 +35,6 @@ pub fn run(server: &Shared) {
         server,
         expiry: SweepCursor::default(),
         guard_pass: PassCursor::default(),
-        relocation: None,
-        stubborn_waste: 0,
         huge_pages: HugePages::if_enabled(),
         totals: (Instant::now(), [0; 3]),
     };
@@ -99,11 +92,12 @@ impl Housekeeper<'_> {
         within_budget(cx, |cx| {
             Ok(limit == 0 || cx.db.trim_tracking(limit, TRACKED_KEYS_PER_STEP)?)
         })?;
-        let usage = server.arena.usage().unwrap_or_default();
-        self.reclaim(cx, usage)?;
+        let usage = cx.survey_heap();
+        let is_compact = within_budget(cx, |cx| cx.compact(COMPACTED_PER_STEP))?;
+        Meter::reset_turnover();
         if let Some(huge_pages) = &mut self.huge_pages
             && usage.active > LEAST_HUGE_HEAP_BYTES
-            && self.relocation.is_none()
+            && is_compact
         {
             huge_pages.convert(&cx.db.sample_addresses(ADDRESSES_PER_TICK)?);
         }
@@ -123,28 +117,6 @@ impl Housekeeper<'_> {
         })?;
         within_budget(cx, |cx| Ok(cx.db.forget_decrees()))?;
         within_budget(cx, |cx| cx.db.run_guard_pass(&mut self.guard_pass))?;
-        Ok(())
-    }
-
-    /// Keeps resident memory close to what is allocated. Freed pages go back to the system, and if
-    /// deletions have left many pages part empty, a pass moves every entry to pack them again.
-    fn reclaim(&mut self, cx: &mut Context, usage: Usage) -> Result {
-        let tolerated = (usage.allocated / 25).max(LEAST_WASTE_BYTES);
-        self.stubborn_waste = self.stubborn_waste.min(usage.waste());
-        if usage.waste() > self.stubborn_waste + tolerated {
-            self.relocation.get_or_insert_default();
-        }
-        if let Some(cursor) = &mut self.relocation
-            && within_budget(cx, |cx| cx.db.relocate_some(cursor))?
-        {
-            self.relocation = None;
-            self.stubborn_waste = self.server.arena.usage().map_or(0, Usage::waste);
-        }
-        if usage.dirty > tolerated / 2
-            && let Err(error) = self.server.arena.release_unused()
-        {
-            tracing::debug!("could not return free memory to the system: {error}");
-        }
         Ok(())
     }
 

@@ -138,9 +138,7 @@ impl Drop for Runtimes {
 fn supervise(server: &Shared, mut runtimes: Runtimes) {
     let enrol = || {
         loops::enrol_thread(server, server.threads);
-        if let Err(error) = memory::bypass_thread_cache() {
-            tracing::warn!("memory will not be defragmented: {error}");
-        }
+        memory::bypass_thread_cache();
     };
     let disposal = &server.keyspace.disposal;
     thread::scope(|scope| {

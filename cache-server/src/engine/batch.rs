@@ -9,11 +9,11 @@ use super::gate;
 use super::spec::Command;
 use crate::clients::Marks;
 use crate::error::Result;
-use crate::keyspace::StripeSet;
+use crate::keyspace::{Lookahead, StripeSet};
 use crate::resp::{self, Argv, Limits, Parsed, Progress};
 
 const BATCH_LEN: usize = 16;
-const MOST_PREFETCHED: usize = 48;
+const MOST_PREFETCHED: usize = Lookahead::MOST_KEYS;
 /// A turn ends after this many batches, or this long, so that other clients get theirs.
 const BATCHES_PER_TURN: usize = 64;
 const TURN_NS: i64 = 1_000_000;
@@ -43,6 +43,8 @@ struct Pending {
     command: Option<&'static Command>,
     stripes: StripeSet,
     arguments: usize,
+    /// How many hashes the batch has, with those of this request.
+    hashes_end: usize,
     bytes: usize,
 }
 
@@ -140,6 +142,7 @@ impl Context<'_> {
             command,
             stripes,
             arguments: argv.len(),
+            hashes_end: batch.hashes.len(),
             bytes,
         });
     }
@@ -152,12 +155,14 @@ impl Context<'_> {
     }
 
     fn run_batch(&mut self, batch: &Batch, turn: &mut Turn) -> Option<Stop> {
+        let mut ahead = Lookahead::default();
         if batch.hashes.len() > 1 {
-            self.db.prefetch(&batch.hashes, batch.stripes);
+            self.db.look_ahead(&batch.hashes, batch.stripes, &mut ahead);
         }
         self.untimed.in_batch = batch.requests.len() > 1;
         let mut arguments = batch.argv.as_slice();
         for pending in &batch.requests {
+            ahead.fetch(pending.hashes_end);
             let argv;
             (argv, arguments) = arguments.split_at(pending.arguments);
             let request = Request {

@@ -12,9 +12,6 @@ use crate::keyspace::{Db, StripeSet};
 use crate::resp::Reply;
 use crate::stats::{CommandStat, Counters};
 
-/// How long one command may be kept waiting by eviction. The housekeeper finishes the job.
-const EVICTION_TIME_NS: i64 = 2_000_000;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Client,
@@ -37,7 +34,7 @@ pub struct Context<'a> {
     pub(super) untimed: Untimed,
     pub(super) out_of_memory: bool,
     /// Growth beyond this has not been declared as backlog yet.
-    reply_capacity: usize,
+    pub(super) reply_capacity: usize,
 }
 
 impl<'a> Context<'a> {
@@ -101,55 +98,6 @@ impl<'a> Context<'a> {
             self.serve_waiters()?;
         }
         Ok(())
-    }
-
-    /// Whether memory was full, with nothing left to evict, when the outermost command began.
-    pub fn is_out_of_memory(&self) -> bool {
-        self.out_of_memory
-    }
-
-    /// Evicts until memory is within the limit, or for as long as one command may wait. It takes
-    /// its own locks, so it comes before a command's. Returns whether there is more to do.
-    #[inline]
-    pub fn make_room(&mut self) -> bool {
-        self.out_of_memory = false;
-        self.is_over_limit() && self.evict()
-    }
-
-    #[inline]
-    fn is_over_limit(&mut self) -> bool {
-        if self.config.maxmemory == 0 {
-            return false;
-        }
-        let meter = &self.server.meter;
-        let counted = meter.counted_bytes().or_else(|| {
-            let before = std::mem::replace(&mut self.reply_capacity, self.reply.capacity());
-            let bytes = self.client.backlog_bytes + self.reply_capacity.saturating_sub(before);
-            meter.publish_backlog(&mut self.client.backlog_bytes, bytes);
-            meter.counted_bytes()
-        });
-        counted.is_some_and(|counted| counted >= self.config.maxmemory)
-    }
-
-    fn evict(&mut self) -> bool {
-        if self.server.pause.at(self.db.now()).is_some() || self.server.keyspace.is_busy() {
-            return false;
-        }
-        let deadline = self.clock_ns + EVICTION_TIME_NS;
-        for round in 1.. {
-            if self.server.keyspace.disposal.pending_keys() > 0 {
-                // Memory is on its way back, and keys should not be evicted in its place.
-                return false;
-            }
-            self.out_of_memory = self.db.evict_one(self.config) == Ok(false);
-            if self.out_of_memory || !self.is_over_limit() {
-                return false;
-            }
-            if round % 16 == 0 && unix_nanos() > deadline {
-                break;
-            }
-        }
-        true
     }
 
     /// Runs a command inside the current one, whose locks must cover it. Its reply or error is

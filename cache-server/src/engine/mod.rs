@@ -10,6 +10,7 @@ mod dispatch;
 pub mod gate;
 mod pause;
 mod registry;
+mod room;
 mod shared;
 pub mod spec;
 mod timing;

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::acl::{Acl, Users};
 use super::pause::Pause;
 use super::registry::Commands;
+use super::room::Compaction;
 use crate::clients::Clients;
 use crate::config::Config;
 use crate::diagnostics::Diagnostics;
@@ -34,6 +35,7 @@ pub struct Shared {
     pub pause: Pause,
     pub arena: Arena,
     pub meter: Meter,
+    pub(super) compaction: Compaction,
     pub peak_memory: AtomicUsize,
     /// Commands, bytes in and bytes out per second, lately.
     pub rates: Mutex<[f64; 3]>,
@@ -74,6 +76,7 @@ impl Shared {
             pause: Pause::default(),
             arena,
             meter: Meter::default(),
+            compaction: Compaction::default(),
             peak_memory: AtomicUsize::new(0),
             rates: Mutex::default(),
             active_expiry: AtomicBool::new(true),

@@ -3,7 +3,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::entry::{Entry, prefetch};
+use super::entry::Entry;
 use crate::memory::HUGE_PAGE_BYTES;
 
 const SLOTS: usize = 6;
@@ -36,18 +36,6 @@ impl Bucket {
             equal &= equal.wrapping_sub(1);
             slot
         })
-    }
-
-    /// Starts loading the entry that `hash` probably leads to, or else the next bucket, which it
-    /// returns.
-    #[inline]
-    pub fn prefetch_towards(&self, hash: u64) -> Option<&Self> {
-        let slot = self.candidates(tag_of(hash)).next();
-        if let Some(entry) = slot.and_then(|slot| self.slots[slot].as_ref()) {
-            entry.prefetch();
-            return None;
-        }
-        self.next.as_deref().inspect(|&next| prefetch(next))
     }
 
     #[inline]

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use smallvec::SmallVec;
 
 use super::effects::Unit;
-use super::entry::prefetch;
 use super::guarding::Written;
 use super::locks::{Locks, StripeSet};
+use super::lookahead::Lookahead;
 use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
 use super::usage::Usage;
@@ -133,28 +133,14 @@ impl<'a> Db<'a> {
         self.locks.release();
     }
 
-    /// Starts loading the buckets, and then the entries, of keys that are about to be used.
+    /// Loads the buckets of keys that are about to be used, and notes where their entries are.
     #[inline]
-    pub fn prefetch(&mut self, hashes: &[u64], stripes: StripeSet) {
+    pub fn look_ahead(&mut self, hashes: &[u64], stripes: StripeSet, ahead: &mut Lookahead) {
         self.locks.acquire_free(stripes);
-        let mut buckets: SmallVec<[_; 48]> = SmallVec::new();
-        for &hash in hashes {
-            if self.locks.holds(self.keyspace.stripes.index_of(hash))
-                && let Some(bucket) = self.table(hash).bucket_of(hash)
-            {
-                prefetch(bucket);
-                buckets.push((bucket, hash));
-            }
-        }
-        // Overflow buckets join the end of the line, and so have time to arrive as well.
-        let mut position = 0;
-        while let Some(&(bucket, hash)) = buckets.get(position) {
-            if let Some(next) = bucket.prefetch_towards(hash) {
-                buckets.push((next, hash));
-            }
-            position += 1;
-        }
-        drop(buckets);
+        ahead.locate(hashes, |hash| {
+            let is_held = self.locks.holds(self.keyspace.stripes.index_of(hash));
+            is_held.then(|| self.table(hash).bucket_of(hash))?
+        });
         if self.keyspace.stripes.len() > 1 {
             self.unlock();
         }

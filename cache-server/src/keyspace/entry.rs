@@ -312,12 +312,14 @@ impl Entry {
         renamed
     }
 
-    /// Starts loading the lines that a lookup and a short value will need.
+    #[inline]
+    pub fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
     #[inline]
     pub fn prefetch(&self) {
-        prefetch(self.0.as_ptr());
-        prefetch(self.0.as_ptr().wrapping_add(64));
-        prefetch(self.0.as_ptr().wrapping_add(95));
+        prefetch_entry(self.address());
     }
 }
 
@@ -339,14 +341,23 @@ impl Drop for Entry {
 
 /// Asks the processor to load a cache line. It is only a hint, so any address will do.
 #[inline]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
+pub fn prefetch(address: usize) {
+    let line = std::ptr::without_provenance::<i8>(address);
     // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line);
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
+    let _ = line;
+}
+
+/// Starts loading the lines that a lookup and a short value will need.
+#[inline]
+pub fn prefetch_entry(address: usize) {
+    prefetch(address);
+    prefetch(address + 64);
+    prefetch(address + 95);
 }
 
 impl Entry {

@@ -1,6 +1,7 @@
 //! Background passes over all tables, in steps short enough that no client notices the lock.
 
 use super::db::{Db, ShortKey};
+use super::entry::Entry;
 use super::locks::StripeSet;
 use super::table::Table;
 use crate::error::Result;
@@ -73,24 +74,28 @@ impl Db<'_> {
         self.lock(StripeSet::one(stripe))?;
         let shards = self.locks.get(stripe).shards.iter();
         let entries = shards.flat_map(|shard| shard.table.entries_from_random(false).take(each));
-        let addresses = entries.map(|entry| entry.key().as_ptr().addr()).collect();
+        let addresses = entries.map(Entry::address).collect();
         self.unlock();
         Ok(addresses)
     }
 
-    /// A step of defragmentation, which moves entries so that they fill fewer pages. Returns
-    /// whether the pass is over.
-    pub fn relocate_some(&mut self, cursor: &mut SweepCursor) -> Result<bool> {
-        self.sweep(cursor, |db, stripe, first| {
-            let counters = db.counters;
-            let table = db.table_in(stripe);
-            for group in first..table.groups().min(first + GROUPS_VISITED) {
-                table.relocate_group(group, |entry| {
-                    entry.relocate();
-                    counters.add(Stat::MovedKeys, 1);
-                });
-            }
-            first + GROUPS_VISITED
-        })
+    /// Moves about `bytes` of entries, so that they fill fewer pages. Returns whether the pass is over.
+    pub fn relocate(&mut self, cursor: &mut SweepCursor, bytes: usize) -> Result<bool> {
+        let (mut passed_bytes, mut is_over) = (0, false);
+        while passed_bytes < bytes && !is_over {
+            is_over = self.sweep(cursor, |db, stripe, first| {
+                let counters = db.counters;
+                let table = db.table_in(stripe);
+                for group in first..table.groups().min(first + GROUPS_VISITED) {
+                    table.relocate_group(group, |entry| {
+                        entry.relocate();
+                        passed_bytes += entry.allocated_bytes();
+                        counters.add(Stat::MovedKeys, 1);
+                    });
+                }
+                first + GROUPS_VISITED
+            })?;
+        }
+        Ok(is_over)
     }
 }

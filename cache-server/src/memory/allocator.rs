@@ -85,19 +85,36 @@ impl ThreadTotals {
         })
     }
 
-    /// Bytes allocated less bytes freed, wrapping.
+    /// Bytes ever allocated, and ever freed.
     #[inline]
-    pub fn held_bytes(&self) -> u64 {
+    pub fn get(&self) -> (u64, u64) {
         // SAFETY: the totals are read on their own thread, and never by a destructor of its data.
-        unsafe { self.allocated.get().wrapping_sub(self.freed.get()) }
+        unsafe { (self.allocated.get(), self.freed.get()) }
     }
 }
 
-/// Makes the calling thread's allocations go straight to its arena, where they fill the oldest
-/// pages first. A thread's cache would hand back the block that it has just freed.
-pub fn bypass_thread_cache() -> Result<()> {
+/// Turns the calling thread's cache of free blocks on or off, and returns whether it was on.
+fn set_thread_cache(on: bool) -> bool {
+    let was_on = thread::tcache_enabled::read().unwrap_or(on);
     // SAFETY: never called from a destructor of thread-local data or from an allocator hook.
-    unsafe { thread::tcache_enabled::write(false) }
+    if was_on != on && unsafe { thread::tcache_enabled::write(on) }.is_err() {
+        tracing::debug!("could not switch the allocator's thread cache");
+    }
+    was_on
+}
+
+/// For background threads, whose cached blocks would keep pages resident for nothing.
+pub fn bypass_thread_cache() {
+    set_thread_cache(false);
+}
+
+/// Makes the allocations of `work` go straight to the arena, where they fill the oldest pages
+/// first. A thread's cache would hand back the block that it has just freed.
+pub fn without_thread_cache<T>(work: impl FnOnce() -> T) -> T {
+    let was_on = set_thread_cache(false);
+    let outcome = work();
+    set_thread_cache(was_on);
+    outcome
 }
 
 /// What an allocation of `bytes` really takes: there are four sizes to each doubling.

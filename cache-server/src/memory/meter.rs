@@ -11,6 +11,7 @@ const UNPUBLISHED_BYTES: usize = 16 << 10;
 struct ThreadCount {
     totals: ThreadTotals,
     published: Cell<u64>,
+    turnover_base: Cell<u64>,
 }
 
 impl ThreadCount {
@@ -18,13 +19,14 @@ impl ThreadCount {
         Self {
             totals: ThreadTotals::of_this_thread().expect("jemalloc is built with statistics"),
             published: Cell::new(0),
+            turnover_base: Cell::new(0),
         }
     }
 
     #[inline]
     fn unpublished(&self) -> isize {
-        let held = self.totals.held_bytes();
-        held.wrapping_sub(self.published.get()) as isize
+        let (allocated, freed) = self.totals.get();
+        (allocated.wrapping_sub(freed)).wrapping_sub(self.published.get()) as isize
     }
 
     fn take(&self) -> isize {
@@ -51,6 +53,16 @@ impl Meter {
     /// Leaves out what the calling thread has allocated so far.
     pub fn start_counting() {
         COUNT.with(ThreadCount::take);
+    }
+
+    /// How much the calling thread has allocated since it last reset this, freed or not.
+    #[inline]
+    pub fn turnover() -> usize {
+        COUNT.with(|own| own.totals.get().0.wrapping_sub(own.turnover_base.get()) as usize)
+    }
+
+    pub fn reset_turnover() {
+        COUNT.with(|own| own.turnover_base.set(own.totals.get().0));
     }
 
     /// Adds the calling thread's latest allocations to the total.

@@ -5,7 +5,7 @@ mod disposal;
 mod huge_pages;
 mod meter;
 
-pub use allocator::{Arena, Usage, allocation_size, bypass_thread_cache};
+pub use allocator::{Arena, Usage, allocation_size, bypass_thread_cache, without_thread_cache};
 pub use disposal::Disposal;
 pub use huge_pages::{HUGE_PAGE_BYTES, HugePages};
 pub use meter::Meter;

@@ -1,0 +1,71 @@
+//! Fetches the keys of a batch of commands from memory before the commands need them.
+
+use super::buckets::{Bucket, tag_of};
+use super::entry::{prefetch, prefetch_entry};
+
+/// How many keys ahead of the running command entries are fetched. Asking for all at once would
+/// leave the processor waiting on its page walks with nothing else to do.
+const DISTANCE: usize = 4;
+
+/// Where the entries of a batch's keys were. They may have gone since, which costs only time.
+pub struct Lookahead {
+    addresses: [usize; Self::MOST_KEYS],
+    len: usize,
+    fetched: usize,
+}
+
+impl Default for Lookahead {
+    fn default() -> Self {
+        Self {
+            addresses: [0; Self::MOST_KEYS],
+            len: 0,
+            fetched: 0,
+        }
+    }
+}
+
+impl Lookahead {
+    pub const MOST_KEYS: usize = 32;
+
+    #[inline]
+    pub(super) fn locate<'a>(
+        &mut self,
+        hashes: &[u64],
+        bucket_of: impl Fn(u64) -> Option<&'a Bucket>,
+    ) {
+        let fetched = |bucket: Option<&'a Bucket>| {
+            bucket.inspect(|&bucket| prefetch(std::ptr::from_ref(bucket).addr()))
+        };
+        let mut buckets = [None; Self::MOST_KEYS];
+        for (bucket, &hash) in buckets.iter_mut().zip(hashes) {
+            *bucket = fetched(bucket_of(hash));
+        }
+        (self.len, self.fetched) = (hashes.len(), 0);
+        // The second round is for keys in overflow buckets, which the first has asked for.
+        for _ in 0..2 {
+            for (index, &hash) in hashes.iter().enumerate() {
+                let Some(bucket) = buckets[index].take() else {
+                    continue;
+                };
+                let slot = bucket.candidates(tag_of(hash)).next();
+                match slot.and_then(|slot| bucket.slots[slot].as_ref()) {
+                    Some(entry) => self.addresses[index] = entry.address(),
+                    None => buckets[index] = fetched(bucket.next.as_deref()),
+                }
+            }
+            self.fetch(0);
+        }
+    }
+
+    /// Comes before the command whose keys end at `keys`.
+    #[inline]
+    pub fn fetch(&mut self, keys: usize) {
+        while self.fetched < self.len.min(keys + DISTANCE) {
+            match std::mem::take(&mut self.addresses[self.fetched]) {
+                0 => {}
+                address => prefetch_entry(address),
+            }
+            self.fetched += 1;
+        }
+    }
+}
