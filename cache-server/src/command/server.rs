@@ -3,7 +3,7 @@
 use super::info::OWN_VERSION;
 use super::prelude::*;
 use crate::REDIS_VERSION;
-use crate::engine::unix_nanos;
+use crate::engine::{Paused, unix_nanos};
 
 const NO_PERSISTENCE: Error = Error::fixed("ERR this server keeps nothing on disk");
 const NO_REPLICATION: Error = Error::fixed("ERR this server does not replicate or migrate keys");
@@ -43,6 +43,8 @@ fn shutdown(cx: &mut Context, mut args: Args) -> Result {
     }
     let from = &cx.client.peer.endpoints.remote;
     tracing::info!("shutting down, as the client at {from} asked");
+    // The client takes the closing of its connection to mean that nothing more will be served.
+    (cx.server.pause).begin(Paused::Everything, i64::MAX, cx.db.now());
     cx.server.stopping.cancel();
     cx.client.closing = true;
     Ok(())

@@ -29,9 +29,10 @@ pub(super) enum Dispatched {
 impl Context<'_> {
     #[inline]
     pub(super) fn dispatch(&mut self, request: &Request) -> Dispatched {
-        self.client.peer.collect_mail(self.reply);
         self.refresh_config();
         self.db.set_now(self.clock_ns / 1_000_000);
+        self.make_room();
+        self.client.peer.collect_mail(self.reply);
         let (mark, replies) = (self.reply.mark(), self.client.replies);
         if replies == Replies::SkipNext {
             self.client.replies = Replies::SkipThis;
@@ -79,7 +80,6 @@ impl Context<'_> {
         let (flags, stripes) = self.needs(command, request.stripes);
         let queued = self.client.transaction.is_some() && !flags.contains(NEVER_QUEUED);
         let marks = self.client.peer.marks();
-        self.make_room();
         self.check_state(command, flags, queued, marks)?;
         if !queued {
             self.lock(stripes)?;

@@ -15,7 +15,8 @@ const SESSION: &str = r#"
     CLIENT SETINFO lib-name x | CLIENT SETINFO LIB-VER "1 2" | CLIENT SETINFO x y
     CLIENT NO-EVICT on | CLIENT NO-TOUCH x | CLIENT PAUSE -1 | CLIENT PAUSE 1 x | CLIENT PAUSE 1 a b
     CLIENT UNBLOCK 9999 | CLIENT UNBLOCK 1 x | CLIENT KILL x | CLIENT KILL ID 0 | CLIENT KILL TYPE x
-    CLIENT KILL ID 9999 | CLIENT KILL SKIPME x | CLIENT LIST ID x | CLIENT LIST TYPE master
+    CLIENT KILL USER x | CLIENT KILL ID 9999
+    CLIENT KILL SKIPME x | CLIENT LIST ID x | CLIENT LIST TYPE master
     CLIENT GETREDIR | CLIENT TRACKINGINFO | CLIENT CACHING yes | CLIENT TRACKING on PREFIX a
     CLIENT TRACKING on BCAST PREFIX a PREFIX ab | CLIENT TRACKING on OPTIN OPTOUT
     CLIENT TRACKING on REDIRECT 9999 | CLIENT TRACKING on OPTIN NOLOOP | CLIENT CACHING no
@@ -247,9 +248,11 @@ fn ten_thousand_connections_are_served_in_little_memory() {
 #[test]
 fn shutdown_stops_the_server_unless_it_is_asked_to_save() {
     let fixture = start("");
-    let mut client = fixture.client();
+    let (mut client, mut other) = (fixture.client(), fixture.client());
     client.check("SHUTDOWN SAVE", "-ERR this server keeps nothing on disk");
     client.send("SHUTDOWN");
     client.expect_closed();
+    let _ = other.0.send(b"SET late 1\r\n");
+    other.expect_closed();
     fixture.server.wait();
 }

@@ -62,6 +62,34 @@ fn each_policy_keeps_what_it_should_within_the_limit() {
 }
 
 #[test]
+fn resident_memory_stays_near_the_limit_when_value_sizes_shift() {
+    const LIMIT: usize = 24 << 20;
+    let fixture = start(&format!(
+        "--maxmemory {LIMIT} --maxmemory-policy allkeys-random"
+    ));
+    let mut client = fixture.client();
+    let idle = client.stat("allocator_resident");
+    for bytes in [900, 5_000, 2_200] {
+        let count = LIMIT / 25 / bytes;
+        for round in 0..30 {
+            fill(
+                &mut client,
+                &bytes.to_string(),
+                round * count..(round + 1) * count,
+                bytes,
+                "",
+            );
+            let resident = client.stat("allocator_resident");
+            // The allocator's slack has a floor, which a limit this small feels.
+            assert!(
+                resident < idle + LIMIT * 125 / 100,
+                "{resident} at {bytes} bytes"
+            );
+        }
+    }
+}
+
+#[test]
 fn with_nothing_to_evict_only_commands_that_need_no_room_run() {
     for policy in ["noeviction", "volatile-lru"] {
         let fixture = start(&format!("--maxmemory {LIMIT} --maxmemory-policy {policy}"));

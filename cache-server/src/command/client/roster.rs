@@ -148,6 +148,9 @@ pub fn kill(cx: &mut Context, mut args: Args) -> Result {
         let value = args.bytes()?;
         match (&*name, &*Keyword::of(value)) {
             ("skipme", answer @ ("yes" | "no")) => spares_self = answer == "yes",
+            ("user", _) if cx.server.acl.user(value).is_none() => {
+                return Err(Error::new(format!("ERR No such user '{}'", lossy(value))));
+            }
             (name, _) => filters.push(filter(name, value)?),
         }
     }
