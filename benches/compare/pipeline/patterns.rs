@@ -46,15 +46,16 @@ pub fn sweep(options: &Options) {
     let before = to_deletion(&shop, &cache, 0, |id| id < calm);
     shop.mysql.execute("TRUNCATE shop.crowd");
     let started = Instant::now();
+    // SCAN meets these in no order, so the last of them goes close to the sweep's end.
+    let sample: Vec<String> = (0..keys.min(200)).map(|id| format!("crowd:{id}")).collect();
+    let (sample, mut connection) = (redis::Cmd::exists(sample), cache.connection());
+    let mut is_sweeping = || sample.query::<usize>(&mut connection).unwrap() > 0;
+    let goes_on = |id| id < rows && (id % 200 != 199 || is_sweeping());
+    let during = to_deletion(&shop, &cache, calm, goes_on);
     // Beside the items that are left, there is only the worker's marker.
-    let is_swept = |changed| cache.query::<usize>(&["DBSIZE"]) <= rows - changed + 1;
-    let mut changed = calm;
-    let during = to_deletion(&shop, &cache, calm, |id| {
-        changed = id;
-        id < rows && (id % 200 != 199 || !is_swept(id))
-    });
+    let others = rows - calm - during.len() + 1;
     eventually_within(10 * PATIENCE, "the sweep to end", || {
-        is_swept(changed).then_some(())
+        (cache.query::<usize>(&["DBSIZE"]) <= others).then_some(())
     });
 
     let (keys, time) = (
