@@ -26,6 +26,14 @@ impl ByteSet {
         Self(Self::of(bytes).0.map(|word| !word))
     }
 
+    pub(crate) fn from_fn(is_member: impl Fn(u8) -> bool) -> Self {
+        Self::of(&Vec::from_iter((0..=u8::MAX).filter(|&it| is_member(it))))
+    }
+
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
     fn is_apart_from(self, other: Self) -> bool {
         self.0
             .iter()
@@ -34,7 +42,7 @@ impl ByteSet {
     }
 
     #[inline]
-    fn contains(self, byte: u8) -> bool {
+    pub(crate) fn contains(self, byte: u8) -> bool {
         self.0[usize::from(byte / 64)] & (1 << (byte % 64)) != 0
     }
 }
@@ -54,6 +62,7 @@ pub enum Part {
         to: u64,
     },
     OneOf(Vec<Vec<u8>>),
+    Either(Vec<Pattern>),
 }
 
 impl Part {
@@ -77,6 +86,19 @@ impl Part {
         Self::Run { of, min: 0, max: 1 }
     }
 
+    /// The same, with each of its literal texts changed.
+    pub(crate) fn map_text(&self, change: &dyn Fn(&[u8]) -> Vec<u8>) -> Self {
+        match self {
+            Self::Literal(text) => Self::Literal(change(text)),
+            Self::OneOf(texts) => Self::OneOf(texts.iter().map(|text| change(text)).collect()),
+            Self::Either(patterns) => {
+                let map = |it: &Pattern| it.0.iter().map(|part| part.map_text(change)).collect();
+                Self::Either(patterns.iter().map(map).collect())
+            }
+            Self::Run { .. } | Self::Number { .. } => self.clone(),
+        }
+    }
+
     /// How much of `rest` this part takes, when what follows it leaves no choice. The inner `None`
     /// means that it does not fit.
     #[inline]
@@ -84,7 +106,7 @@ impl Part {
         let (of, min, max) = match self {
             Self::Literal(text) => return Some(rest.starts_with(text).then_some(text.len())),
             Self::Run { of, min, max } => (*of, *min as usize, *max as usize),
-            Self::Number { .. } | Self::OneOf(_) => return None,
+            Self::Number { .. } | Self::OneOf(_) | Self::Either(_) => return None,
         };
         let is_certain = match next {
             None => true,
@@ -131,6 +153,11 @@ impl Part {
             }
             Self::OneOf(texts) => {
                 ends.extend(texts.iter().flat_map(|text| after_text(key, starts, text)));
+            }
+            Self::Either(patterns) => {
+                for pattern in patterns {
+                    ends.extend(Pattern::ends(&pattern.0, key, starts.to_vec()));
+                }
             }
         }
         ends.sort_unstable();
@@ -183,6 +210,18 @@ impl Pattern {
         }
     }
 
+    pub(crate) fn into_parts(self) -> Vec<Part> {
+        self.0
+    }
+
+    /// The one key that fits, when it is all literal text.
+    pub fn literal(&self) -> Option<&[u8]> {
+        match self.0.as_slice() {
+            [Part::Literal(text)] => Some(text),
+            _ => None,
+        }
+    }
+
     /// The text that every matching key starts with.
     pub fn prefix(&self) -> &[u8] {
         match self.0.first() {
@@ -205,6 +244,7 @@ impl Pattern {
             Part::Run {
                 of, max: u32::MAX, ..
             } if of.contains(u8::MAX) => Part::ANYTHING,
+            Part::Either(patterns) => Part::Either(patterns.iter().map(Self::loosened).collect()),
             _ => part.clone(),
         };
         self.0.iter().map(loosen).collect()
@@ -212,13 +252,7 @@ impl Pattern {
 
     /// The same, with its text in ASCII lower case.
     pub fn folded(&self) -> Self {
-        let fold = |part: &Part| match part {
-            Part::Literal(text) => Part::Literal(text.to_ascii_lowercase()),
-            Part::OneOf(texts) => {
-                Part::OneOf(texts.iter().map(|it| it.to_ascii_lowercase()).collect())
-            }
-            _ => part.clone(),
-        };
+        let fold = |part: &Part| part.map_text(&<[u8]>::to_ascii_lowercase);
         self.0.iter().map(fold).collect()
     }
 
@@ -236,16 +270,21 @@ impl Pattern {
     }
 
     fn search(parts: &[Part], key: &[u8]) -> bool {
-        let (mut starts, mut ends) = (vec![0], Vec::new());
+        Self::ends(parts, key, vec![0]).last() == Some(&key.len())
+    }
+
+    /// Where the parts may end, given where they may start.
+    fn ends(parts: &[Part], key: &[u8], mut starts: Vec<usize>) -> Vec<usize> {
+        let mut ends = Vec::new();
         for part in parts {
             part.advance(key, &starts, &mut ends);
             if ends.is_empty() {
-                return false;
+                return ends;
             }
             starts.clear();
             std::mem::swap(&mut starts, &mut ends);
         }
-        starts.last() == Some(&key.len())
+        starts
     }
 }
 
@@ -270,6 +309,10 @@ impl fmt::Display for Pattern {
             Part::Literal(text) => write!(f, "{}", printable(text).replace('*', "\\*")),
             Part::Number { from, to } => write!(f, "<{from}..{to}>"),
             Part::OneOf(texts) => write!(f, "<one of {} labels>", texts.len()),
+            Part::Either(patterns) => {
+                let each: Vec<String> = patterns.iter().map(Self::to_string).collect();
+                write!(f, "({})", each.join(" or "))
+            }
             Part::Run { of, min, max } => describe_run(*of, *min, *max, f),
         })
     }
@@ -280,6 +323,7 @@ fn describe_run(of: ByteSet, min: u32, max: u32, f: &mut fmt::Formatter<'_>) -> 
     match (inside.as_slice(), min == max) {
         (b"0123456789", true) => write!(f, "<{min} digits>"),
         (b"0123456789", false) => f.write_str("<digits>"),
+        (b"0123456789abcdef" | b"0123456789ABCDEF", true) => write!(f, "<{min} hex digits>"),
         (_, true) if outside.is_empty() => write!(f, "<{min} bytes>"),
         _ if outside.is_empty() => f.write_str("*"),
         _ if max == 1 => write!(f, "[{}]", printable(&inside)),

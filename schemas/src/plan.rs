@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::canal::{Cell, Change, Rows};
+use crate::filter::State;
 use crate::guard::GuardedTemplate;
 use crate::mapping::{Captures, Mappings, Rule};
 use crate::pattern::{Part, Pattern};
@@ -151,7 +152,7 @@ impl<'m> Planner<'m> {
                 .template
                 .placeholders()
                 .iter()
-                .filter(|it| it.filters.is_empty());
+                .filter(|it| it.keeps_case);
             let template = GuardedTemplate {
                 pattern: bound.pattern(|_| None),
                 has_wildcard: bound.has_wildcard,
@@ -201,12 +202,8 @@ impl Layout<'_> {
                 .map_or("", String::as_str);
         let mut stops = placeholder.stops.clone();
         stops.retain(|stop| !holds.as_bytes().contains(stop));
-        let mut shape = ColumnType::parse(&column.mysql_type).shape(&stops);
-        placeholder
-            .filters
-            .iter()
-            .for_each(|filter| filter.reshape(&mut shape));
-        shape
+        let shape = ColumnType::parse(&column.mysql_type).shape(&stops);
+        placeholder.filters.reshape(shape)
     }
 }
 
@@ -251,12 +248,8 @@ impl<'a> Bound<'a> {
                 .iter()
                 .find(|(name, _)| same_name(name, &placeholder.name))
             {
-                let mut text = text.as_bytes().to_vec();
-                placeholder
-                    .filters
-                    .iter()
-                    .for_each(|filter| filter.apply(&mut text, 0));
-                return Origin::Capture(text);
+                let text = placeholder.filters.applied_to(text.as_bytes());
+                return text.map_or(Origin::Unpublished, Origin::Capture);
             }
             let table = layout.table;
             table
@@ -302,24 +295,21 @@ impl<'a> Bound<'a> {
         let Scratch { text, values, key } = scratch;
         let value = |index: usize| values[index].clone().map(|range| &text[range]);
         let is_widened = values.contains(&None);
-        if is_widened || self.has_wildcard {
-            let pattern = self.pattern(value);
-            let whole = self.whole.get_or_init(|| self.pattern(|_| None));
-            return sink.pattern(
-                self.rule,
-                Reach {
-                    pattern,
-                    whole,
-                    is_widened,
-                },
-            );
+        let known = |index| value(index).unwrap_or_default();
+        let mut emit = |key: &[u8]| {
+            if !self.rule.keeps(key) {
+                sink.key(self.rule, key);
+            }
+        };
+        let is_pattern = is_widened || self.has_wildcard;
+        if is_pattern || self.template.render(&known, key, &mut emit).is_none() {
+            let reach = Reach {
+                pattern: self.pattern(value),
+                whole: self.whole.get_or_init(|| self.pattern(|_| None)),
+                is_widened: is_widened || !self.has_wildcard,
+            };
+            sink.pattern(self.rule, reach);
         }
-        self.template
-            .render(&|index| value(index).unwrap_or_default(), key, &mut |key| {
-                if !self.rule.keeps(key) {
-                    sink.key(self.rule, key);
-                }
-            });
     }
 
     /// `None` when a value is NULL, which names no key.
@@ -329,24 +319,26 @@ impl<'a> Bound<'a> {
         values.clear();
         for (origin, placeholder) in self.origins.iter().zip(self.template.placeholders()) {
             let start = text.len();
-            let known = match origin {
+            let state = match origin {
                 Origin::Capture(value) => {
                     text.extend(value);
-                    Some(())
+                    State::Known
                 }
-                Origin::Column(column, column_type) => match cells[*column] {
-                    Cell::Null => return None,
-                    Cell::Unknown => None,
-                    Cell::Text(value) => column_type.key_text(value, text).map(|()| {
-                        placeholder
-                            .filters
-                            .iter()
-                            .for_each(|filter| filter.apply(text, start));
-                    }),
-                },
-                Origin::Unpublished => None,
+                Origin::Column(column, column_type) => {
+                    let state = match cells[*column] {
+                        Cell::Null => State::Null,
+                        Cell::Unknown => State::Unknown,
+                        Cell::Text(value) => (column_type.key_text(value, text))
+                            .map_or(State::Unknown, |()| State::Known),
+                    };
+                    placeholder.filters.apply(state, text, start)
+                }
+                Origin::Unpublished => State::Unknown,
             };
-            values.push(known.map(|()| start..text.len()));
+            if state == State::Null {
+                return None;
+            }
+            values.push((state == State::Known).then_some(start..text.len()));
         }
         Some(())
     }

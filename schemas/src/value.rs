@@ -183,7 +183,7 @@ impl ColumnType {
     }
 }
 
-fn digit_groups(layout: &str) -> Vec<Part> {
+pub(crate) fn digit_groups(layout: &str) -> Vec<Part> {
     let part = |character: char| match character.to_digit(10) {
         Some(count) => Part::digits(count, count),
         None => Part::Literal(vec![character as u8]),

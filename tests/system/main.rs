@@ -1,5 +1,6 @@
 //! The `unstale` binary against real services, a module per topic.
 
+mod actions;
 mod binlog;
 mod chaos;
 mod crashes;

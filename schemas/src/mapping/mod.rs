@@ -4,14 +4,16 @@ mod rule;
 mod table_pattern;
 mod verify;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::problem::{Problem, SourceFile};
 use crate::state::Published;
 use crate::table::{TableName, same_name};
-use rule::{Condition, RuleText};
+use crate::template::Wrapping;
+use rule::{Condition, RuleText, compile_wrapping};
 pub use rule::{Mode, Rule};
 pub use table_pattern::{Captures, TablePattern};
 pub use verify::Inventory;
@@ -19,6 +21,8 @@ pub use verify::Inventory;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FileText {
+    prefix: Option<Spanned<String>>,
+    encode: Option<Spanned<String>>,
     #[serde(default)]
     rule: Vec<RuleText>,
 }
@@ -29,6 +33,8 @@ pub struct Interest {
     /// The columns that keys are made of, in lower case, each with the separators beside it in
     /// templates. Sweeps need to know which of those a free-text column holds.
     pub columns: BTreeMap<String, Vec<u8>>,
+    /// The columns that `when_changed` lists, in lower case.
+    pub minded: BTreeSet<String>,
     /// Some rule asks which columns an update changed.
     pub needs_changed: bool,
 }
@@ -47,10 +53,16 @@ impl Mappings {
         let mut mappings = Self::default();
         let mut problems = Vec::new();
         for file in files {
-            let parsed = file.parse_toml::<FileText>();
-            let texts = parsed.map_err(|problem| problems.push(problem));
-            for text in texts.into_iter().flat_map(|text| text.rule) {
-                match Rule::compile(text, mappings.rules.len(), file) {
+            let parsed = file.parse_toml::<FileText>().and_then(|text| {
+                let none = Wrapping::default();
+                let shared = compile_wrapping(&text.prefix, &text.encode, &none, file)?;
+                Ok((text.rule, shared))
+            });
+            let Ok((texts, shared)) = parsed.map_err(|problem| problems.push(problem)) else {
+                continue;
+            };
+            for text in texts {
+                match Rule::compile(text, mappings.rules.len(), &shared, file) {
                     Ok(rule) => mappings.add(rule),
                     Err(problem) => problems.push(problem),
                 }
@@ -100,6 +112,10 @@ impl Mappings {
         for (rule, _) in self.rules_for(source, table) {
             let interest = interest.get_or_insert_default();
             interest.needs_changed |= !matches!(rule.condition, Condition::Always);
+            if let Condition::WhenChanged(listed) = &rule.condition {
+                let names = listed.iter().map(|name| name.get_ref().to_lowercase());
+                interest.minded.extend(names);
+            }
             for (column, _) in rule.key_columns() {
                 let stops = interest
                     .columns

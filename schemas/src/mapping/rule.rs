@@ -8,11 +8,12 @@ use toml::Spanned;
 
 use super::TablePattern;
 use crate::duration::parse_duration;
+use crate::filter::Chain;
 use crate::guard::Protection;
 use crate::pattern::Pattern;
 use crate::problem::{Problem, SourceFile};
 use crate::table::same_name;
-use crate::template::{KeyTemplate, Placeholder};
+use crate::template::{KeyTemplate, Placeholder, Wrapping};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +30,8 @@ pub(super) struct RuleText {
     table: Spanned<String>,
     name: Option<String>,
     source: Option<Spanned<String>>,
+    prefix: Option<Spanned<String>>,
+    encode: Option<Spanned<String>>,
     #[serde(default)]
     delete: Vec<Spanned<String>>,
     when_changed: Option<Spanned<Vec<Spanned<String>>>>,
@@ -89,6 +92,7 @@ impl Rule {
     pub(super) fn compile(
         text: RuleText,
         index: usize,
+        shared: &Wrapping,
         file: &SourceFile,
     ) -> Result<Self, Problem> {
         text.refuse_unbuilt(file)?;
@@ -98,9 +102,10 @@ impl Rule {
             let problem = file.problem(text.table.span(), "this rule deletes nothing");
             return Err(problem.with_help(r#"list its keys, as in `delete = ["product:{id}"]`"#));
         }
+        let wrapping = compile_wrapping(&text.prefix, &text.encode, shared, file)?;
         let templates = text.delete.iter();
-        let templates =
-            templates.map(|template| compile_template(template, text.claims_database, file));
+        let templates = templates
+            .map(|template| compile_template(template, &wrapping, text.claims_database, file));
         Ok(Self {
             index,
             protection: text.protection(file)?,
@@ -114,7 +119,7 @@ impl Rule {
             keep: text
                 .keep
                 .iter()
-                .map(|glob| Pattern::from_glob(glob))
+                .map(|glob| wrapping.around(Pattern::from_glob(glob)))
                 .collect(),
             sweeps_on_swap: text.sweep_on_swap.unwrap_or(true),
             condition: compile_condition(text.when_changed, text.ignore_changes, file)?,
@@ -234,12 +239,35 @@ impl RuleText {
     }
 }
 
+/// What is left out is as in `shared`, and an empty text stands for none.
+pub(super) fn compile_wrapping(
+    prefix: &Option<Spanned<String>>,
+    encode: &Option<Spanned<String>>,
+    shared: &Wrapping,
+    file: &SourceFile,
+) -> Result<Wrapping, Problem> {
+    let mut wrapping = shared.clone();
+    if let Some(prefix) = prefix {
+        wrapping.prefix = KeyTemplate::parse(prefix.get_ref())
+            .map_err(|error| file.problem(prefix.span(), error.to_string()))?;
+    }
+    if let Some(encode) = encode {
+        wrapping.encode = match encode.get_ref().as_str() {
+            "" => Chain::default(),
+            text => Chain::parse(text)
+                .map_err(|error| file.problem(encode.span(), error.to_string()))?,
+        };
+    }
+    Ok(wrapping)
+}
+
 fn compile_template(
     text: &Spanned<String>,
+    wrapping: &Wrapping,
     claims_database: bool,
     file: &SourceFile,
 ) -> Result<Spanned<KeyTemplate>, Problem> {
-    let template = KeyTemplate::parse(text.get_ref())
+    let template = KeyTemplate::parse_within(text.get_ref(), wrapping)
         .map_err(|error| file.problem(text.span(), error.to_string()))?;
     if !template.has_literal_text() && !claims_database {
         let message = "this template has no literal text, so it claims the whole database";

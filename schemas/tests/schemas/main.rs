@@ -1,6 +1,7 @@
 //! Mappings, messages and plans through the crate's public face.
 
 mod canal;
+mod filters;
 mod mappings;
 mod patterns;
 mod plans;

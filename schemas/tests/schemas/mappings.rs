@@ -51,6 +51,51 @@ fn each_mistake_is_shown_at_its_line_with_a_mend() {
             "3: unknown filter `lowr`",
             "did you mean `lower`?",
         ),
+        (
+            "delete = ['p:{id|div(0)}']",
+            "3: `div` does not take",
+            "`div(1000)`",
+        ),
+        (
+            "delete = ['p:{id|json(a)}']",
+            "3: `json` does not take",
+            "'$.user.id'",
+        ),
+        (
+            "delete = ['p:{id|date(%Q)}']",
+            "3: `date` has no `%Q`",
+            "%Y",
+        ),
+        (
+            "delete = ['p:{id|div(2}']",
+            "3: the arguments of `div`",
+            "`)`",
+        ),
+        (
+            "delete = ['p:{id|tz(Europe/Pari)}']",
+            "3: unknown time zone",
+            "`Europe/Paris`?",
+        ),
+        (
+            r#"delete = ["p:{'{id}|md5}"]"#,
+            "3: a group needs its closing quote",
+            "|md5}",
+        ),
+        (
+            r#"delete = ["{'p:{id}'|md5}"]"#,
+            "3: this template has no literal text",
+            "prefix",
+        ),
+        (
+            "delete = ['p']\nencode = 'javastring'",
+            "4: unknown filter",
+            "`java_string`?",
+        ),
+        (
+            "delete = ['p']\nprefix = '{'",
+            "4: `{` is never closed",
+            "write `{{`",
+        ),
         ("delete = ['p:{id']", "3: `{` is never closed", "write `{{`"),
         (
             "delete = ['p:{9..1}']",

@@ -12,6 +12,7 @@ fn fits(parts: &[Part], key: &[u8]) -> bool {
             let is_part = match part {
                 Part::Literal(text) => head == text,
                 Part::OneOf(texts) => texts.iter().any(|text| head == text),
+                Part::Either(patterns) => patterns.iter().any(|it| it.matches(head)),
                 Part::Number { from, to } => {
                     (*from..=*to).any(|it| it.to_string().as_bytes() == head)
                 }
@@ -30,6 +31,10 @@ fn part() -> impl Strategy<Value = Part> {
     prop_oneof![
         Just(Part::ANYTHING),
         text().prop_map(Part::Literal),
+        text().prop_map(|text| {
+            let either = [Part::Literal(text), Part::digits(1, 2)];
+            Part::Either(either.map(|part| Pattern::from_iter([part])).into())
+        }),
         prop::collection::vec(text(), 1..3).prop_map(Part::OneOf),
         (0..3u32, 0..3u32).prop_map(|(min, more)| Part::digits(min, min + more)),
         (0..12u64, 0..99u64).prop_map(|(from, more)| Part::Number {
