@@ -14,6 +14,7 @@ use std::{
 
 pub(crate) use cascade::{Cascade, Origin};
 pub(crate) use entry::Entry;
+pub(crate) use separators::Passes;
 pub(crate) use sweeps::Reason;
 use unstale_schemas::{
     mapping::Mappings,

@@ -1,12 +1,69 @@
 //! Keeps track of the separators that text key columns hold, which decide how far a sweep reaches.
 //! One pass finds those in the rows that a table already has, and the stream shows the rest.
 
-use std::ops::Bound;
+use std::{
+    ops::Bound,
+    time::{Duration, Instant},
+};
 
+use tokio::task::JoinSet;
 use unstale_schemas::table::TableName;
 
 use super::{Catalog, Entry, Reason};
-use crate::{mysql::PunctuationPass, separators::Separators};
+use crate::{
+    error::Result,
+    mysql::{Endpoint, PunctuationPass},
+    separators::Separators,
+};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Runs the passes that a catalog is owed, one at a time.
+pub(crate) struct Passes {
+    endpoint: Endpoint,
+    running: JoinSet<(PunctuationPass, u64, Result<()>)>,
+    last: TableName,
+    resume: Instant,
+}
+
+impl Passes {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            running: JoinSet::new(),
+            last: TableName::default(),
+            resume: Instant::now(),
+        }
+    }
+
+    pub fn tend(&mut self, catalog: &mut Catalog) {
+        while let Some(Ok((pass, generation, outcome))) = self.running.try_join_next() {
+            match outcome {
+                // A stream of statement-format writes must not keep a pass running all the time.
+                Ok(()) if catalog.finish_pass(&pass, generation) => {
+                    self.resume = Instant::now() + RETRY_INTERVAL;
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    let (source, table) = (catalog.context.source(), pass.table.to_string());
+                    tracing::warn!(source, ?table, "cannot read its key columns yet: {error}");
+                    self.resume = Instant::now() + RETRY_INTERVAL;
+                }
+            }
+        }
+        if self.running.is_empty()
+            && self.resume <= Instant::now()
+            && let Some((mut pass, generation)) = catalog.owed_pass(&self.last)
+        {
+            self.last.clone_from(&pass.table);
+            let endpoint = self.endpoint.clone();
+            self.running.spawn(async move {
+                let outcome = pass.run(&endpoint).await;
+                (pass, generation, outcome)
+            });
+        }
+    }
+}
 
 impl Catalog {
     pub fn note_separators(&mut self, table: &TableName, column: &str, found: Separators) {
@@ -41,7 +98,7 @@ impl Catalog {
     }
 
     /// The next pass that is owed and its generation, taking tables in turn from `after`.
-    pub fn owed_pass(&mut self, after: &TableName) -> Option<(PunctuationPass, u64)> {
+    fn owed_pass(&mut self, after: &TableName) -> Option<(PunctuationPass, u64)> {
         loop {
             let mut later = self
                 .unsearched
@@ -56,7 +113,7 @@ impl Catalog {
     }
 
     /// Takes in what a pass found, and says whether values changed unseen while it ran.
-    pub fn finish_pass(&mut self, pass: &PunctuationPass, generation: u64) -> bool {
+    fn finish_pass(&mut self, pass: &PunctuationPass, generation: u64) -> bool {
         for column in &pass.columns {
             self.note_separators(&pass.table, &column.name, column.found);
         }

@@ -5,15 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{sync::mpsc, task::JoinSet};
-use unstale_schemas::{now_ms, table::TableName};
+use tokio::sync::mpsc;
+use unstale_schemas::now_ms;
 
 use super::keeper::Probe;
 use crate::{
-    catalog::Reason,
+    catalog::{Passes, Reason},
     context::Context,
     error::Result,
-    mysql::{Endpoint, PunctuationPass, qualified},
+    mysql::{Endpoint, qualified},
     publish::Candidate,
     stream::Translator,
 };
@@ -25,16 +25,13 @@ const IDLE_REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Chores {
     context: Arc<Context>,
-    endpoint: Endpoint,
     probes: mpsc::Receiver<Probe>,
     /// The oldest probe that the stream has not passed.
     next_probe: Option<Probe>,
     complete_before_ms: Option<u64>,
     candidates: mpsc::Sender<Candidate>,
     checkpointed: Instant,
-    passes: JoinSet<(PunctuationPass, u64, Result<()>)>,
-    last_passed: TableName,
-    passes_resume: Instant,
+    passes: Passes,
     grants_checked: Instant,
     /// When the last report was, and how many rows had been published.
     reported: (Instant, u64),
@@ -51,15 +48,12 @@ impl Chores {
         Self {
             reported: (now, context.metrics.rows.get()),
             context,
-            endpoint,
             probes,
             next_probe: None,
             complete_before_ms: None,
             candidates,
             checkpointed: now,
-            passes: JoinSet::new(),
-            last_passed: TableName::default(),
-            passes_resume: now,
+            passes: Passes::new(endpoint),
             grants_checked: now,
         }
     }
@@ -67,7 +61,7 @@ impl Chores {
     pub async fn run(&mut self, translator: &mut Translator) -> Result<()> {
         // Sweeps asked for now must not wait with an XA transaction's messages.
         if !translator.is_withholding() {
-            self.tend_passes(translator);
+            self.passes.tend(&mut translator.catalog);
             self.recheck_grants(translator).await?;
             translator.publish().await?;
         }
@@ -114,35 +108,6 @@ impl Chores {
             }
         });
         self.context.metrics.lag.set(behind_ms as f64 / 1000.0);
-    }
-
-    fn tend_passes(&mut self, translator: &mut Translator) {
-        let source = self.context.source();
-        while let Some(Ok((pass, generation, outcome))) = self.passes.try_join_next() {
-            let table = pass.table.to_string();
-            match outcome {
-                // A stream of statement-format writes must not keep a pass running all the time.
-                Ok(()) if translator.catalog.finish_pass(&pass, generation) => {
-                    self.passes_resume = Instant::now() + RETRY_INTERVAL;
-                }
-                Ok(()) => {}
-                Err(error) => {
-                    tracing::warn!(source, ?table, "cannot read its key columns yet: {error}");
-                    self.passes_resume = Instant::now() + RETRY_INTERVAL;
-                }
-            }
-        }
-        if self.passes.is_empty()
-            && self.passes_resume <= Instant::now()
-            && let Some((mut pass, generation)) = translator.catalog.owed_pass(&self.last_passed)
-        {
-            self.last_passed.clone_from(&pass.table);
-            let endpoint = self.endpoint.clone();
-            self.passes.spawn(async move {
-                let outcome = pass.run(&endpoint).await;
-                (pass, generation, outcome)
-            });
-        }
     }
 
     async fn recheck_grants(&mut self, translator: &mut Translator) -> Result<()> {

@@ -47,7 +47,7 @@ struct Draft {
     has_unknowns: bool,
 }
 
-pub(super) struct Batch {
+pub(crate) struct Batch {
     drafts: Vec<Draft>,
     /// The draft that rows of each kind go to, by a hash. A collision only starts another draft.
     open: HashMap<u64, usize>,
@@ -87,7 +87,7 @@ impl Batch {
         self.bytes >= BATCH_BYTES
     }
 
-    pub fn push(&mut self, channel: &Arc<Channel>, mut row: RowChange<'_, '_>) {
+    pub(super) fn push(&mut self, channel: &Arc<Channel>, mut row: RowChange<'_, '_>) {
         let cells = || row.cells.iter().chain(&*row.before);
         if cells().map(text_bytes).sum::<usize>() > self.row_bytes / WORST_ESCAPE {
             self.shed_values += shed(&mut row, self.row_bytes);

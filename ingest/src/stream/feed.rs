@@ -24,7 +24,13 @@ type Cells<'a> = SmallVec<[Cell<'a>; 8]>;
 
 pub(super) struct Feed {
     plan: Plan,
-    slots: usize,
+    routing: Routing,
+}
+
+/// Where a table's rows go, whatever they were read from.
+pub(crate) struct Routing {
+    /// The layout's column for each slot.
+    pub wanted: Vec<usize>,
     /// The table's own columns, when it is mapped. They are the first slots.
     own: Option<Own>,
     cascades: Vec<Descendant>,
@@ -62,7 +68,7 @@ pub(super) struct Workspace {
 }
 
 /// Where a rows event's changes go.
-pub(super) struct Output<'a> {
+pub(crate) struct Output<'a> {
     pub batch: &'a mut Batch,
     pub catalog: &'a mut Catalog,
     pub event_ms: u64,
@@ -88,14 +94,8 @@ impl Slots<'_> {
     }
 }
 
-impl Feed {
-    pub fn compile(
-        map: &TableMap,
-        layout: &Layout,
-        name: &TableName,
-        catalog: &Catalog,
-        columns: Columns,
-    ) -> Result<Self, Misfit> {
+impl Routing {
+    pub fn new(layout: &Layout, name: &TableName, catalog: &Catalog, columns: Columns) -> Self {
         let wanted = Vec::new();
         let mut slots = Slots { layout, wanted };
         let entry = catalog.entry(name);
@@ -108,12 +108,53 @@ impl Feed {
             .iter()
             .filter_map(descendant)
             .collect();
-        Ok(Self {
-            plan: Plan::compile(map, layout, &slots.wanted)?,
-            slots: slots.wanted.len(),
+        Self {
+            wanted: slots.wanted,
             own,
             cascades,
-        })
+        }
+    }
+
+    fn cascades(&self, kind: RowKind, are_hidden: bool) -> impl Iterator<Item = &Descendant> {
+        let cascades = self.cascades.iter();
+        cascades.filter(move |it| are_hidden && it.follows == kind)
+    }
+
+    /// Whether an update must say which of the layout's columns it changed.
+    pub fn needs_changed(&self) -> bool {
+        let own = self.own.as_ref();
+        own.is_some_and(|own| own.outlet.channel.names.is_some())
+    }
+
+    /// Sends one row. Its images, and `differs`, go by slot.
+    pub fn send<'c>(
+        &self,
+        kind: RowKind,
+        [before, after]: [&mut [Cell<'c>]; 2],
+        differs: impl Fn(usize) -> bool,
+        changed: &[usize],
+        output: &mut Output<'_>,
+    ) {
+        for descendant in self.cascades(kind, output.hides_cascades) {
+            descendant.follow(&differs, before, after, output);
+        }
+        if let Some(own) = &self.own {
+            own.send(kind, [before, after], changed, output);
+        }
+    }
+}
+
+impl Feed {
+    pub fn compile(
+        map: &TableMap,
+        layout: &Layout,
+        name: &TableName,
+        catalog: &Catalog,
+        columns: Columns,
+    ) -> Result<Self, Misfit> {
+        let routing = Routing::new(layout, name, catalog, columns);
+        let plan = Plan::compile(map, layout, &routing.wanted)?;
+        Ok(Self { plan, routing })
     }
 
     pub fn run(
@@ -122,13 +163,9 @@ impl Feed {
         workspace: &mut Workspace,
         output: &mut Output<'_>,
     ) -> Result<(), Malformed> {
-        let cascades = if output.hides_cascades {
-            &self.cascades[..]
-        } else {
-            &[]
-        };
-        let cascades = || cascades.iter().filter(|it| it.follows == event.kind);
-        if self.own.is_none() && cascades().next().is_none() {
+        let (routing, slots) = (&self.routing, self.routing.wanted.len());
+        let mut cascades = routing.cascades(event.kind, output.hides_cascades);
+        if routing.own.is_none() && cascades.next().is_none() {
             return Ok(());
         }
         let Workspace {
@@ -136,24 +173,21 @@ impl Feed {
             buffers,
             changed,
         } = workspace;
-        if buffers.len() < self.slots {
-            buffers.resize_with(self.slots, Default::default);
+        if buffers.len() < slots {
+            buffers.resize_with(slots, Default::default);
         }
-        let buffers = &mut buffers[..self.slots];
+        let buffers = &mut buffers[..slots];
+        let needs_changed = event.kind == RowKind::Update && routing.needs_changed();
         let mut rows = self.plan.rows(event, scratch)?;
         while let Some(row) = rows.next_row()? {
             let (mut before, mut after) = (Cells::new(), Cells::new());
             render(&row, event.kind, buffers, &mut before, &mut after);
-            for descendant in cascades() {
-                descendant.follow(&row, &before, &after, output);
+            changed.clear();
+            if needs_changed {
+                changed.extend(row.changed());
             }
-            if let Some(own) = &self.own {
-                changed.clear();
-                if event.kind == RowKind::Update && own.outlet.channel.names.is_some() {
-                    changed.extend(row.changed());
-                }
-                own.send(event.kind, [&mut before, &mut after], changed, output);
-            }
+            let images = [&mut before[..], &mut after[..]];
+            routing.send(event.kind, images, |at| row.differs(at), changed, output);
         }
         for buffer in buffers.as_flattened_mut() {
             if buffer.capacity() > KEPT_BUFFER_BYTES {
@@ -304,12 +338,12 @@ impl Descendant {
 
     fn follow(
         &self,
-        row: &Row<'_>,
+        differs: impl Fn(usize) -> bool,
         before: &[Cell<'_>],
         after: &[Cell<'_>],
         output: &mut Output<'_>,
     ) {
-        let differs = |slot: &Option<usize>| slot.is_none_or(|slot| row.differs(slot));
+        let differs = |slot: &Option<usize>| slot.is_none_or(&differs);
         if self.follows == RowKind::Update && !self.triggers.iter().any(differs) {
             return;
         }

@@ -11,10 +11,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use unstale_schemas::table::TableName;
 
+pub(crate) use self::{batch::Batch, feed::Output};
 use self::{
-    batch::Batch,
     bindings::{Binding, Bindings},
-    feed::{Output, Workspace},
+    feed::Workspace,
     progress::Progress,
     xa::XaTransactions,
 };
