@@ -60,6 +60,8 @@ services:
     command: [cache, --bind, 0.0.0.0, --port, "6379", --requirepass, "${CACHE_PASSWORD:-example}"]
     ports:
       - 127.0.0.1:6379:6379
+    volumes:
+      - cache:/var/lib/unstale
     healthcheck:
       test: [CMD, healthy, cache, "6379"]
       interval: 5s
@@ -81,3 +83,4 @@ services:
 volumes:
   mysql:
   kafka:
+  cache:

@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::clients::Marks;
-use crate::engine::{Client, ConfigView, Context, Shared};
+use crate::engine::{Agent, Context, Shared};
 use crate::error::Result;
 use crate::keyspace::{PassCursor, SweepCursor};
+use crate::links;
 use crate::memory::{HugePages, Meter};
-use crate::resp::Reply;
+
 use crate::stats::Stat;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -38,16 +39,16 @@ pub fn run(server: &Shared) {
         huge_pages: HugePages::if_enabled(),
         totals: (Instant::now(), [0; 3]),
     };
-    let (mut client, mut config) = (Client::internal(), ConfigView::new(server));
-    let mut reply = Reply::default();
+    let (mut agent, mut links) = (Agent::new(server), links::Upkeep::default());
     for tick in 0.. {
         let next_tick = Instant::now() + TICK;
-        let mut cx = Context::new(server, &mut client, &mut reply, &mut config);
+        let mut cx = agent.context();
         if tick % TICKS_PER_SECOND == 0 {
             keeper.check_clients(&cx);
             keeper.measure_rates();
         }
-        // It fails only while a busy script has the locks.
+        // These fail only while a busy script has the locks.
+        let _ = links.tick(&mut cx);
         let _ = keeper.tend_keys(&mut cx);
         drop(cx);
         server.meter.publish();
@@ -82,8 +83,7 @@ impl Housekeeper<'_> {
     fn tend_keys(&mut self, cx: &mut Context) -> Result {
         let server = self.server;
         within_budget(cx, |cx| {
-            let is_off =
-                !server.active_expiry.load(Relaxed) || server.pause.at(cx.db.now()).is_some();
+            let is_off = !server.active_expiry.load(Relaxed) || !cx.may_drop_keys();
             Ok(is_off || cx.db.expire_some(&mut self.expiry)?)
         })?;
         self.tend_guard(cx)?;
@@ -105,7 +105,7 @@ impl Housekeeper<'_> {
     }
 
     fn tend_guard(&mut self, cx: &mut Context) -> Result {
-        if self.server.pause.at(cx.db.now()).is_some() {
+        if !cx.may_drop_keys() {
             return Ok(());
         }
         let stripes = self.server.keyspace.stripe_count();
@@ -125,7 +125,12 @@ impl Housekeeper<'_> {
         let is_paused = self.server.pause.at(cx.db.now()).is_some();
         for peer in self.server.clients.all() {
             let activity = peer.profile().activity;
-            let may_idle = Marks::BLOCKED | Marks::POSTPONED | Marks::SUBSCRIBED | Marks::MONITOR;
+            let may_idle = Marks::BLOCKED
+                | Marks::POSTPONED
+                | Marks::SUBSCRIBED
+                | Marks::MONITOR
+                | Marks::PRIMARY
+                | Marks::REPLICA;
             let is_idle = timeout_ms != 0 && cx.db.now() - activity.at > timeout_ms;
             if is_idle && !is_paused && !peer.has(may_idle) {
                 peer.kill();

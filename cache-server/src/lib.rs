@@ -2,32 +2,41 @@
 //!
 //! A request enters by `connection`, is parsed by `resp` and run by `engine`, which finds its
 //! handler in `command` and locks its part of the `keyspace`.
+//! Its `effects` go on to files, through `storage`, and to replicas, through `links`.
 
+mod bell;
 pub mod clients;
 mod command;
 pub mod config;
 mod connection;
 mod diagnostics;
+mod effects;
 pub mod engine;
 pub mod error;
 pub mod glob;
 mod guard;
 mod housekeeping;
 pub mod keyspace;
+mod links;
 mod listen;
 mod loops;
 mod memory;
 pub mod number;
+mod persistence;
 pub mod rdb;
+mod replication;
 pub mod resp;
 mod script;
 mod server;
+mod standing;
 mod stats;
+mod storage;
 mod tls;
 pub mod value;
 pub mod words;
 
 pub use config::{Config, ConfigError};
+pub use persistence::Error as StorageError;
 pub use server::{Handle, Server, StartError};
 
 /// The command set that clients may rely on.

@@ -20,6 +20,12 @@ pub fn enrol_thread(server: &Shared, index: usize) {
     }
 }
 
+/// For a thread beside the event loops, which may run scripts too.
+pub fn thread(name: &str) -> std::thread::Builder {
+    let builder = std::thread::Builder::new();
+    builder.name(name.to_owned()).stack_size(STACK_BYTES)
+}
+
 /// A runtime of one worker, where a current-thread runtime would seem to do, because only this kind
 /// can hand its connections to a new thread when a script runs long.
 pub fn start(server: &Arc<Shared>, index: usize) -> io::Result<Runtime> {

@@ -2,18 +2,21 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use crate::clients::Marks;
 use crate::config::{Config, ConfigError};
-use crate::engine::{Shared, acl};
-use crate::keyspace::Db;
+use crate::engine::{Agent, Background, Paused, Shared, acl};
+
 use crate::loops::{self, Loops};
 use crate::memory::{self, Arena, Meter};
-use crate::{command, housekeeping, listen, tls};
+use crate::persistence::Error as StorageError;
+use crate::standing::Condition;
+use crate::{command, housekeeping, links, listen, storage, tls};
 
 /// How long a command that is still running may hold up a shutdown.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -26,6 +29,8 @@ pub enum StartError {
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
     Listen(#[from] listen::ListenError),
+    #[error(transparent)]
+    Files(#[from] StorageError),
     #[error("cannot start the server's threads: {0}")]
     Threads(#[from] io::Error),
     #[error("cannot set up the server's heap: {0}")]
@@ -37,7 +42,7 @@ pub struct Server {
     shared: Arc<Shared>,
     address: Option<SocketAddr>,
     /// Does the housekeeping, and at the end stops the other threads.
-    supervisor: Option<JoinHandle<()>>,
+    supervisor: Option<JoinHandle<Result<(), StorageError>>>,
 }
 
 /// Stops a server, or learns that it is stopping, from anywhere.
@@ -56,7 +61,7 @@ impl Handle {
 }
 
 impl Server {
-    /// Returns once the server is listening.
+    /// Returns once the server is listening and has loaded its files.
     pub fn start(config: Config) -> Result<Self, StartError> {
         let commands = &*command::TABLE;
         Meter::start_counting();
@@ -65,6 +70,7 @@ impl Server {
             acl::load_users(&config, commands)?,
             tls::server_config(&config)?,
         );
+        tls::client_config(&config)?;
         let shared = Arc::new(Shared::new(config, commands, users, Arena::create()?));
         *shared.tls.lock() = tls;
         let runtimes = (0..shared.threads).map(|index| loops::start(&shared, index));
@@ -73,17 +79,26 @@ impl Server {
         let address = presence.address;
         shared.meter.publish();
 
-        let server = shared.clone();
-        let supervisor = thread::Builder::new().name("cache-upkeep".to_owned());
-        let supervisor = Some(supervisor.spawn(move || {
-            supervise(&server, runtimes);
+        let (server, (loaded, has_loaded)) = (shared.clone(), mpsc::channel());
+        let supervisor = loops::thread("cache-upkeep").spawn(move || {
+            let outcome = open(&server).and_then(|()| {
+                let _ = loaded.send(());
+                supervise(&server, runtimes)
+            });
+            server.persistence.claims.release();
             drop(presence);
-        })?);
-        Ok(Self {
+            outcome
+        })?;
+        let mut server = Self {
             shared,
             address,
-            supervisor,
-        })
+            supervisor: Some(supervisor),
+        };
+        if has_loaded.recv().is_err() {
+            server.join()?;
+        }
+        listen::notify_supervisor(server.shared.config().supervised);
+        Ok(server)
     }
 
     /// The first address of plain TCP, unless that is turned off.
@@ -95,24 +110,17 @@ impl Server {
         Handle(self.shared.stopping.clone())
     }
 
-    /// From now on gives `follower` every change, as commands in RESP that would repeat it. It is
-    /// called with keys locked, so it must be quick. Returns false if a script is busy.
-    pub fn follow_effects(&self, follower: impl FnMut(&[u8]) + Send + 'static) -> bool {
-        let server = &self.shared;
-        let mut db = Db::new(&server.keyspace, server.stats.local(), &server.config());
-        let exclusive = db.lock(server.keyspace.all_stripes());
-        (exclusive.map(|_| server.keyspace.effects.follow(Box::new(follower)))).is_ok()
+    /// Blocks until the server has stopped, and says whether its files could be completed.
+    pub fn wait(mut self) -> Result<(), StorageError> {
+        self.join()
     }
 
-    /// Blocks until the server has stopped.
-    pub fn wait(mut self) {
-        self.join();
-    }
-
-    fn join(&mut self) {
-        if (self.supervisor.take()).is_some_and(|thread| thread.join().is_err()) {
-            tracing::error!("the cache server stopped because its housekeeping failed");
-        }
+    fn join(&mut self) -> Result<(), StorageError> {
+        let outcome = self.supervisor.take().map_or(Ok(Ok(())), JoinHandle::join);
+        outcome.unwrap_or_else(|_| {
+            tracing::error!("the cache server stopped because its background work failed");
+            Err(StorageError::Interrupted)
+        })
     }
 }
 
@@ -122,7 +130,8 @@ impl Drop for Server {
         if let Some(supervisor) = &self.supervisor {
             supervisor.thread().unpark();
         }
-        self.join();
+        // Any failure has been logged.
+        let _ = self.join();
     }
 }
 
@@ -135,27 +144,75 @@ impl Drop for Runtimes {
     }
 }
 
-fn supervise(server: &Shared, mut runtimes: Runtimes) {
-    let enrol = || {
-        loops::enrol_thread(server, server.threads);
-        memory::bypass_thread_cache();
-    };
-    let disposal = &server.keyspace.disposal;
+fn enrol(server: &Shared, thread: Background) {
+    loops::enrol_thread(server, server.threads + thread as usize);
+}
+
+fn open(server: &Shared) -> Result<(), StorageError> {
+    enrol(server, Background::Housekeeping);
+    let mut agent = Agent::new(server);
+    let cx = &mut agent.context();
+    let position = storage::restore(cx)?;
+    cx.enter_exclusive_mode();
+    links::take_role(cx, position);
+    server.standing.set(Condition::STARTING, false);
+    Ok(())
+}
+
+fn free_garbage(server: &Shared) {
+    memory::bypass_thread_cache();
+    while !server.stopping.is_cancelled() {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        (server.keyspace.disposal).free_or_wait(deadline, &server.meter);
+    }
+}
+
+fn supervise(server: &Shared, mut runtimes: Runtimes) -> Result<(), StorageError> {
+    type Task = (&'static str, Background, fn(&Shared));
+    // Those that share the housekeeper's counters count nothing.
+    let tasks: [Task; 4] = [
+        ("cache-disposal", Background::Housekeeping, free_garbage),
+        ("cache-sync", Background::Housekeeping, storage::run_syncs),
+        (
+            "cache-snapshot",
+            Background::Snapshots,
+            storage::run_snapshots,
+        ),
+        ("cache-follow", Background::Following, links::run_following),
+    ];
     thread::scope(|scope| {
-        scope.spawn(|| {
-            enrol();
-            while !server.stopping.is_cancelled() {
-                disposal.free_or_wait(Instant::now() + Duration::from_secs(1), &server.meter);
-            }
-        });
-        // A server without expiry must not run on, so a panic below stops it.
+        // A server that lacks any of its threads must not run on, so a panic stops it.
         let stop = server.stopping.drop_guard_ref();
-        enrol();
+        for (name, counters, run) in tasks {
+            let task = move || {
+                let _stop = server.stopping.drop_guard_ref();
+                enrol(server, counters);
+                run(server);
+            };
+            (loops::thread(name).spawn_scoped(scope, task))
+                .expect("the system has room for a thread");
+        }
+        memory::bypass_thread_cache();
         housekeeping::run(server);
         drop(stop);
+        wind_down(server);
         for runtime in runtimes.0.drain(..) {
             runtime.shutdown_timeout(SHUTDOWN_PATIENCE);
         }
-        disposal.interrupt();
     });
+    storage::close(server)
+}
+
+/// Ends all changes to the data, and lets replicas take the last of them.
+fn wind_down(server: &Shared) {
+    server.pause.begin(Paused::Everything, i64::MAX, 0);
+    let peers = server.clients.all();
+    (peers.iter().filter(|peer| peer.has(Marks::PRIMARY))).for_each(|link| link.kill());
+    server.keyspace.disposal.interrupt();
+    server.persistence.snapshots.ring();
+    server.persistence.syncs.ring();
+    server.replication.role_changes.ring();
+    if !server.persistence.schedule.lock().skips_replicas {
+        links::await_replicas(server);
+    }
 }

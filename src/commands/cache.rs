@@ -32,6 +32,5 @@ pub async fn run(words: &[String], logs: &Logs) -> Result<()> {
         () = termination.requested() => handle.shut_down(),
         () = handle.stopped() => {}
     }
-    tokio::task::block_in_place(|| server.wait());
-    Ok(())
+    Ok(tokio::task::block_in_place(|| server.wait())?)
 }

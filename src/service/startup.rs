@@ -130,6 +130,8 @@ impl Startup<'_> {
                 continue;
             };
             let name = cache.options.name.clone();
+            std::fs::create_dir_all(&config.dir)
+                .map_err(|error| anyhow!("cannot create {}: {error}", config.dir.display()))?;
             let server = tokio::task::block_in_place(|| Server::start(config.clone()))
                 .map_err(|error| anyhow!("cannot serve the cache `{name}`: {error}"))?;
             let handle = server.handle();

@@ -1,6 +1,7 @@
 //! `[cache]`: where keys are deleted, and whether `run` serves that cache itself.
 
 use std::num::NonZeroU32;
+use std::path::Path;
 
 use anyhow::Result;
 use percent_encoding::percent_decode_str;
@@ -65,6 +66,7 @@ pub fn resolve(
     section: &Spanned<CacheText>,
     document: &Document,
     name: &str,
+    state_dir: &Path,
 ) -> Result<CacheSettings> {
     let text = section.get_ref();
     let topology = text.topology(document)?;
@@ -93,7 +95,7 @@ pub fn resolve(
     if let Some(rate) = text.sweep_rate {
         options.sweep_rate = rate.get();
     }
-    let served = text.served(document, &url, &options)?;
+    let served = text.served(document, &url, &options, state_dir)?;
     Ok(CacheSettings { options, served })
 }
 
@@ -146,6 +148,7 @@ impl CacheText {
         document: &Document,
         url: &Url,
         options: &CacheOptions,
+        state_dir: &Path,
     ) -> Result<Option<Config>> {
         if !self.serve.as_ref().is_some_and(|serve| *serve.get_ref()) {
             document.refuse(&self.serve_config, "`serve_config` needs serve = true")?;
@@ -156,7 +159,10 @@ impl CacheText {
             document.refuse(&self.serve, cause)?;
         }
         let mut config = match &self.serve_config {
-            None => Config::default(),
+            None => Config {
+                dir: std::path::absolute(state_dir.join("caches").join(&options.name))?,
+                ..Config::default()
+            },
             Some(file) => document.convert(file, |file| {
                 Config::from_args(&[document.directory.join(file).to_string_lossy().into()])
             })?,

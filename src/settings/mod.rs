@@ -138,7 +138,9 @@ impl Settings {
         }
         if needs.caches {
             for (cache, name) in text.cache.get_ref().iter().zip(&settings.cache_names) {
-                settings.caches.push(cache::resolve(cache, document, name)?);
+                settings
+                    .caches
+                    .push(cache::resolve(cache, document, name, &settings.state_dir)?);
             }
         }
         Ok(settings)

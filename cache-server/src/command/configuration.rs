@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::prelude::*;
 use crate::config::{Access, Config, Directive};
 use crate::engine::acl::{DEFAULT_USER, User, Vocabulary};
-use crate::{glob, tls, words};
+use crate::{glob, storage, tls, words};
 
 fn get(cx: &mut Context, mut args: Args) -> Result {
     let mut found = BTreeMap::new();
@@ -70,9 +70,19 @@ fn set(cx: &mut Context, mut args: Args) -> Result {
         return Err(Error::SYNTAX);
     };
     let (config, names) = changed(cx, pairs)?;
-    if let Some(name) = names.iter().find(|name| name.starts_with("tls-")) {
-        let renewed =
-            tls::server_config(&config).map_err(|error| refusal(name.as_bytes(), error))?;
+    let renewed = names
+        .iter()
+        .find(|name| name.starts_with("tls-"))
+        .map(|name| {
+            let renewed = tls::client_config(&config).and_then(|_| tls::server_config(&config));
+            renewed.map_err(|error| refusal(name.as_bytes(), error))
+        });
+    let renewed = renewed.transpose()?;
+    if config.appendonly != cx.config.appendonly {
+        cx.check_standing(STALE)?;
+        storage::switch_log(cx.server, &config).map_err(|error| refusal(b"appendonly", error))?;
+    }
+    if let Some(renewed) = renewed {
         *cx.server.tls.lock() = renewed;
     }
     if names.contains(&"requirepass") {

@@ -5,6 +5,7 @@ use super::prelude::*;
 use crate::REDIS_VERSION;
 use crate::clients::Marks;
 use crate::engine::{Replies, gate};
+use crate::standing::Condition;
 
 fn ping(cx: &mut Context, mut args: Args) -> Result {
     let message = args.optional();
@@ -88,11 +89,13 @@ fn hello(cx: &mut Context, mut args: Args) -> Result {
         cx.client.peer.profile().name = name;
     }
     speak(cx, protocol);
-    introduce(cx.reply, cx.client.peer.id);
+    let is_replica = cx.server.standing.has(Condition::REPLICA);
+    let role = if is_replica { "replica" } else { "master" };
+    introduce(cx.reply, cx.client.peer.id, role);
     Ok(())
 }
 
-fn introduce(reply: &mut Reply, client_id: u64) {
+fn introduce(reply: &mut Reply, client_id: u64, role: &str) {
     reply.map(7);
     for word in ["server", "redis", "version", REDIS_VERSION, "proto"] {
         reply.text(word);
@@ -100,7 +103,7 @@ fn introduce(reply: &mut Reply, client_id: u64) {
     reply.integer(reply.protocol as i64);
     reply.text("id");
     reply.integer(client_id as i64);
-    for word in ["mode", "standalone", "role", "master", "modules"] {
+    for word in ["mode", "standalone", "role", role, "modules"] {
         reply.text(word);
     }
     reply.array(0);

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::prelude::*;
+use crate::standing::Condition;
+use crate::storage;
 
 const INDEXES: std::ops::RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 
@@ -54,7 +56,11 @@ fn flushdb(cx: &mut Context, args: Args) -> Result {
 }
 
 fn flushall(cx: &mut Context, args: Args) -> Result {
-    flush(cx, args, 0..cx.server.keyspace.databases)
+    flush(cx, args, 0..cx.server.keyspace.databases)?;
+    if !cx.server.standing.has(Condition::STARTING) {
+        storage::request_save(cx.server, cx.config);
+    }
+    Ok(())
 }
 
 pub fn commands() -> Vec<Command> {

@@ -5,12 +5,16 @@ use crate::number::print_integer;
 use crate::rdb::{self, Loaded};
 use crate::value::Limits;
 
-fn dump(cx: &mut Context, mut args: Args) -> Result {
-    let compress = cx.config.rdbcompression;
-    let payload = cx.db.entry(args.bytes()?).map(|entry| match entry.value() {
+pub fn payload_of(entry: &Entry, compress: bool) -> Vec<u8> {
+    match entry.value() {
         Value::String(string) => rdb::dump_string(string, compress),
         Value::Collection(collection) => rdb::dump_collection(collection, compress),
-    });
+    }
+}
+
+fn dump(cx: &mut Context, mut args: Args) -> Result {
+    let entry = cx.db.entry(args.bytes()?);
+    let payload = entry.map(|entry| payload_of(entry, cx.config.rdbcompression));
     cx.reply.bulk_or_null(payload.as_deref());
     Ok(())
 }
@@ -69,7 +73,7 @@ fn restore(cx: &mut Context, mut args: Args) -> Result {
     };
     let value = load(cx, payload)?;
     cx.reply.ok();
-    if deadline.is_some_and(|deadline| deadline <= cx.db.now()) {
+    if deadline.is_some_and(|deadline| cx.db.has_come(deadline)) {
         if cx.db.delete(key) {
             cx.db.log_as(&[b"DEL", key]);
         }

@@ -24,7 +24,7 @@ pub fn deadline(amount: i64, unit: Unit, now: i64) -> Option<i64> {
 
 /// Gives an existing key a deadline, or deletes it if that has come.
 pub fn expire_at(db: &mut Db, key: &[u8], deadline: i64) {
-    if deadline <= db.now() {
+    if db.has_come(deadline) {
         db.delete(key);
         db.log_as(&[b"DEL", key]);
     } else {

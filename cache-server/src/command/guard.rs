@@ -138,7 +138,7 @@ fn stats(cx: &mut Context, mut args: Args) -> Result {
 }
 
 pub fn commands() -> Vec<Command> {
-    let alone = EXCLUSIVE | NOSCRIPT | NO_MULTI;
+    let alone = EXCLUSIVE | NOSCRIPT | NO_MULTI | INVALIDATES;
     let subcommands = [
         Command::new("unstale|register", 4, WRITE | ADMIN | alone, register),
         Command::new("unstale|forget", 3, WRITE | ADMIN | alone, forget),

@@ -31,7 +31,10 @@ mod key_count;
 mod list;
 mod member_scan;
 mod memory;
+mod migrate;
+mod persistence;
 mod pubsub;
+mod replication;
 mod sample;
 mod scan;
 mod scripting;
@@ -69,7 +72,10 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     key::commands,
     list::commands,
     memory::commands,
+    migrate::commands,
+    persistence::commands,
     pubsub::commands,
+    replication::commands,
     scan::commands,
     scripting::commands,
     server::commands,

@@ -56,12 +56,14 @@ fn unsubscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
 fn publish(cx: &mut Context, mut args: Args) -> Result {
     let pubsub = &cx.server.clients.pubsub;
     cx.reply.count(pubsub.publish(args.bytes()?, args.bytes()?));
+    cx.db.log_message(args.all());
     Ok(())
 }
 
 fn spublish(cx: &mut Context, mut args: Args) -> Result {
     let pubsub = &cx.server.clients.pubsub;
     (cx.reply).count(pubsub.publish_to_shard(args.bytes()?, args.bytes()?));
+    cx.db.log_message(args.all());
     Ok(())
 }
 

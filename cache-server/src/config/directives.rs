@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::directive::{Directive, Kind};
+use super::storage::{Address, Fsync, SaveRule, SnapshotFormat, file_name};
 use super::values::*;
 
 macro_rules! field {
@@ -44,6 +45,9 @@ pub static FIELDS: &[Directive] = &[
     field!("tls-prefer-server-ciphers", tls_prefer_server_ciphers, yes_no),
     field!("tls-session-caching", tls_session_caching, yes_no),
     field!("tls-session-cache-size", tls_session_cache_size, int),
+    field!("tls-replication", tls_replication, yes_no),
+    field!("tls-client-cert-file", tls_client_cert_file, text).protected(),
+    field!("tls-client-key-file", tls_client_key_file, text).protected(),
     field!("dir", dir, directory).protected(),
     field!("pidfile", pidfile, text).startup(),
     field!("logfile", logfile, text).startup(),
@@ -61,7 +65,35 @@ pub static FIELDS: &[Directive] = &[
     Directive::new("client-output-buffer-limit", OUTPUT_LIMITS).many_words(),
     field!("tracking-table-max-keys", tracking_table_max_keys, count),
     field!("notify-keyspace-events", notify_keyspace_events, KeyspaceEvents::parse),
+    field!("save", save, SaveRule::list).many_words(),
+    field!("dbfilename", dbfilename, file_name).protected(),
+    field!("rdb-format", rdb_format, SnapshotFormat::parse),
+    field!("stop-writes-on-bgsave-error", stop_writes_on_bgsave_error, yes_no),
+    field!("appendonly", appendonly, yes_no),
+    field!("appendfsync", appendfsync, Fsync::parse),
+    field!("appendfilename", appendfilename, file_name).startup(),
+    field!("appenddirname", appenddirname, file_name).startup(),
+    field!("auto-aof-rewrite-percentage", auto_aof_rewrite_percentage, int),
+    field!("auto-aof-rewrite-min-size", auto_aof_rewrite_min_size, memory),
+    field!("aof-load-truncated", aof_load_truncated, yes_no),
+    field!("replicaof", replicaof, Address::parse).alias(&["slaveof"]).many_words().startup(),
+    field!("masteruser", masteruser, text).secret().alias(&["primaryuser"]),
+    field!("masterauth", masterauth, text).secret().alias(&["primaryauth"]),
+    field!("replica-serve-stale-data", replica_serve_stale_data, yes_no)
+        .alias(&["slave-serve-stale-data"]),
+    field!("replica-read-only", replica_read_only, yes_no).alias(&["slave-read-only"]),
+    field!("replica-priority", replica_priority, int).alias(&["slave-priority"]),
+    field!("replica-announced", replica_announced, yes_no),
+    field!("replica-announce-ip", replica_announce_ip, text).alias(&["slave-announce-ip"]),
+    field!("replica-announce-port", replica_announce_port, port).alias(&["slave-announce-port"]),
+    field!("repl-ping-replica-period", repl_ping_period_secs, positive)
+        .alias(&["repl-ping-slave-period"]),
+    field!("repl-timeout", repl_timeout_secs, positive),
+    field!("repl-backlog-size", repl_backlog_size, |text| memory_from(text, 1)),
+    field!("repl-backlog-ttl", repl_backlog_ttl_secs, count),
     field!("min-replicas-to-write", min_replicas_to_write, int).alias(&["min-slaves-to-write"]),
+    field!("min-replicas-max-lag", min_replicas_max_lag_secs, int).alias(&["min-slaves-max-lag"]),
+    field!("shutdown-timeout", shutdown_timeout_secs, int),
     field!("maxmemory", maxmemory, memory),
     field!("maxmemory-policy", maxmemory_policy, EvictionPolicy::parse),
     field!("maxmemory-samples", maxmemory_samples, |text| integer(text, 1, 64)),
@@ -116,6 +148,10 @@ fn int<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
     integer(text, 0, i32::MAX.into())
 }
 
+fn positive(text: &str) -> Parsed<u64> {
+    integer(text, 1, i32::MAX.into())
+}
+
 fn buffer_size(text: &str) -> Parsed<usize> {
     memory_from(text, 1 << 20)
 }
@@ -129,16 +165,18 @@ const fn unsupported(name: &'static str, off: &'static str, reason: &'static str
     Directive::new(name, Kind::Unsupported { off, reason })
 }
 
-const NO_PERSISTENCE: &str = "this server does not persist data";
+const ON_SIGNAL: &str = "a signal saves if there are save rules (use SHUTDOWN for anything else)";
 const NO_PINNING: &str = "this server does not pin threads (use taskset)";
 const NO_PASSPHRASE: &str = "this server does not read encrypted keys";
 
 #[rustfmt::skip]
 pub static UNSUPPORTED: &[Directive] = &[
-    unsupported("save", "", NO_PERSISTENCE).many_words(),
-    unsupported("appendonly", "no", NO_PERSISTENCE),
-    unsupported("replicaof", "", "this server does not replicate")
-        .alias(&["slaveof"]).many_words().startup(),
+    unsupported("aof-timestamp-enabled", "no", "this server writes no times to the file"),
+    unsupported("shutdown-on-sigint", "default", ON_SIGNAL).many_words(),
+    unsupported("shutdown-on-sigterm", "default", ON_SIGNAL).many_words(),
+    unsupported("replica-ignore-maxmemory", "yes", "a replica evicts only what its primary does")
+        .alias(&["slave-ignore-maxmemory"]),
+    unsupported("bind-source-addr", "", "the system chooses the address to connect from"),
     unsupported("cluster-enabled", "no", "this server has no cluster mode").startup(),
     unsupported("maxmemory-clients", "0", "clients are bounded by their buffer limits alone"),
     unsupported("syslog-enabled", "no", "this server does not log to syslog").startup(),

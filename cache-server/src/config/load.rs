@@ -79,6 +79,7 @@ struct Loader {
     config: Config,
     /// Held until the end, since a later line or flag may turn the feature off again.
     refusals: Vec<(&'static str, ConfigError)>,
+    has_save_rules: bool,
     depth: usize,
 }
 
@@ -153,8 +154,12 @@ impl Loader {
             return Err(fail("wrong number of arguments"));
         }
         let mut value = values.join(&b' ');
-        if row.name == "replicaof" && value.eq_ignore_ascii_case(b"no one") {
-            value.clear();
+        // The lines of rules add up, but the first replaces the default ones.
+        if row.name == "save"
+            && std::mem::replace(&mut self.has_save_rules, true)
+            && !value.is_empty()
+        {
+            value = [row.get(&self.config).as_bytes(), &value].join(&b' ');
         }
         match (row.set(&mut self.config, &value), row.kind) {
             (Ok(()), _) => self.refusals.retain(|(name, _)| *name != row.name),
@@ -233,12 +238,19 @@ mod tests {
     }
 
     #[test]
-    fn persistence_is_refused_unless_turned_off_again() {
-        let error = load("save 60 1", &[]).unwrap_err();
-        assert!(error.starts_with("redis.conf:1: save: this server does not persist"));
-        assert!(load("appendonly yes", &["--save", ""]).is_err());
-        assert!(load("replicaof host 1", &[]).is_err());
-        assert!(load("save 60 1", &["--save", "--appendonly", "no"]).is_ok());
+    fn what_cannot_be_honoured_is_refused_unless_turned_off_again() {
+        let error = load("syslog-enabled yes", &[]).unwrap_err();
+        assert!(error.starts_with("redis.conf:1: syslog-enabled: this server does not log"));
+        assert!(load("syslog-enabled yes", &["--syslog-enabled", "no"]).is_ok());
+    }
+
+    #[test]
+    fn save_lines_add_up_until_an_empty_one() {
+        let rules = |text, flags| load(text, flags).unwrap().save.len();
+        assert_eq!(rules("", &[]), 3);
+        assert_eq!(rules("save 60 1", &[]), 1);
+        assert_eq!(rules("save 60 1\nsave 10 5 5 9", &["--save", "1", "1"]), 4);
+        assert_eq!(rules("save 60 1", &["--save"]), 0);
     }
 
     #[test]

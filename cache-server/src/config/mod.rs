@@ -7,6 +7,7 @@ mod directives;
 mod inert;
 mod load;
 mod rewrite;
+mod storage;
 mod values;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 pub use directive::{Access, Directive};
 pub use load::{ConfigError, Origin};
 pub use rewrite::replace_file;
+pub use storage::{Address, Fsync, SaveRule, SnapshotFormat, is_file_name, is_host};
 pub use values::{
     BindAddress, ChannelDefault, EvictionPolicy, KeyspaceEvents, LogLevel, OutputLimit,
     OutputLimits, Permit, Supervisor, TlsClientAuth,
@@ -51,6 +53,9 @@ pub struct Config {
     pub tls_prefer_server_ciphers: bool,
     pub tls_session_caching: bool,
     pub tls_session_cache_size: usize,
+    pub tls_replication: bool,
+    pub tls_client_cert_file: PathBuf,
+    pub tls_client_key_file: PathBuf,
 
     /// What relative paths are relative to: see [`Config::resolve`].
     pub dir: PathBuf,
@@ -74,7 +79,38 @@ pub struct Config {
     pub client_output_buffer_limit: OutputLimits,
     pub tracking_table_max_keys: usize,
     pub notify_keyspace_events: KeyspaceEvents,
+
+    pub save: Vec<SaveRule>,
+    pub dbfilename: String,
+    pub rdb_format: SnapshotFormat,
+    pub stop_writes_on_bgsave_error: bool,
+    pub appendonly: bool,
+    pub appendfsync: Fsync,
+    pub appendfilename: String,
+    pub appenddirname: String,
+    /// `0` turns automatic rewrites off.
+    pub auto_aof_rewrite_percentage: u64,
+    pub auto_aof_rewrite_min_size: usize,
+    pub aof_load_truncated: bool,
+
+    pub replicaof: Option<Address>,
+    pub masteruser: String,
+    pub masterauth: String,
+    pub replica_serve_stale_data: bool,
+    pub replica_read_only: bool,
+    pub replica_priority: u32,
+    pub replica_announced: bool,
+    pub replica_announce_ip: String,
+    pub replica_announce_port: u16,
+    pub repl_ping_period_secs: u64,
+    pub repl_timeout_secs: u64,
+    pub repl_backlog_size: usize,
+    /// `0` is for ever.
+    pub repl_backlog_ttl_secs: u64,
     pub min_replicas_to_write: usize,
+    /// `0` turns `min_replicas_to_write` off.
+    pub min_replicas_max_lag_secs: u64,
+    pub shutdown_timeout_secs: u64,
 
     /// `0` is no limit.
     pub maxmemory: usize,
@@ -134,6 +170,9 @@ impl Default for Config {
             tls_prefer_server_ciphers: false,
             tls_session_caching: true,
             tls_session_cache_size: 20_480,
+            tls_replication: false,
+            tls_client_cert_file: PathBuf::new(),
+            tls_client_key_file: PathBuf::new(),
             dir: std::env::current_dir().unwrap_or_default(),
             pidfile: PathBuf::new(),
             logfile: PathBuf::new(),
@@ -152,7 +191,33 @@ impl Default for Config {
             client_output_buffer_limit: OutputLimits::default(),
             tracking_table_max_keys: 1_000_000,
             notify_keyspace_events: KeyspaceEvents::empty(),
+            save: SaveRule::usual(),
+            dbfilename: "dump.rdb".to_owned(),
+            rdb_format: SnapshotFormat::Portable,
+            stop_writes_on_bgsave_error: true,
+            appendonly: false,
+            appendfsync: Fsync::EverySecond,
+            appendfilename: "appendonly.aof".to_owned(),
+            appenddirname: "appendonlydir".to_owned(),
+            auto_aof_rewrite_percentage: 100,
+            auto_aof_rewrite_min_size: 64 << 20,
+            aof_load_truncated: true,
+            replicaof: None,
+            masteruser: String::new(),
+            masterauth: String::new(),
+            replica_serve_stale_data: true,
+            replica_read_only: true,
+            replica_priority: 100,
+            replica_announced: true,
+            replica_announce_ip: String::new(),
+            replica_announce_port: 0,
+            repl_ping_period_secs: 10,
+            repl_timeout_secs: 60,
+            repl_backlog_size: 1 << 20,
+            repl_backlog_ttl_secs: 3600,
             min_replicas_to_write: 0,
+            min_replicas_max_lag_secs: 10,
+            shutdown_timeout_secs: 10,
             maxmemory: 0,
             maxmemory_policy: EvictionPolicy::NoEviction,
             maxmemory_samples: 5,
@@ -187,6 +252,10 @@ impl Config {
     /// the two paths.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
         (!path.as_os_str().is_empty()).then(|| self.dir.join(path))
+    }
+
+    pub fn snapshot_path(&self) -> PathBuf {
+        self.dir.join(&self.dbfilename)
     }
 
     /// Names in the log the directives without meaning here that `before` did not have.

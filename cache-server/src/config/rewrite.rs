@@ -24,6 +24,8 @@ impl Config {
             match name.as_deref().map(|name| (name, Directive::find(name))) {
                 Some((b"user", _)) => {}
                 Some((_, Some(row))) if written.contains(&row.name) => {}
+                Some((_, Some(row)))
+                    if row.name == "replicaof" && self.replicaof.is_none() && !includes => {}
                 Some((_, Some(row))) => {
                     written.push(row.name);
                     kept.push(self.line(row));

@@ -125,6 +125,8 @@ macro_rules! choice {
     };
 }
 
+pub(super) use choice;
+
 choice!(EvictionPolicy {
     VolatileLru = "volatile-lru",
     VolatileLfu = "volatile-lfu",

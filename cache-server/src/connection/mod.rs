@@ -13,9 +13,11 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
 use crate::clients::{Activity, Endpoints, Marks};
+use crate::config::Fsync;
 use crate::engine::{
     Client, ConfigView, Context, Shared, Stop, Transaction, Turn, gate, unix_nanos,
 };
+use crate::links;
 use crate::resp::{Progress, Reply};
 use crate::stats::Stat;
 use buffer::Direction;
@@ -48,6 +50,11 @@ where
     while poll_fn(|task| connection.poll_turn(task)).await == Next::Yield {
         tokio::task::yield_now().await;
     }
+    let applicant = connection.client.applicant.take();
+    if let Some(applicant) = applicant.filter(|applicant| applicant.request.is_some()) {
+        let (stream, peer) = (&mut connection.stream, &connection.client.peer);
+        Box::pin(links::feed(&server, stream, peer, *applicant)).await;
+    }
     let _ = tokio::time::timeout(REFUSAL_TIME, connection.stream.shutdown()).await;
 }
 
@@ -72,6 +79,10 @@ struct Connection<'a, S> {
     /// How much of the output has been written.
     sent: usize,
     needs_flush: bool,
+    /// How much of the append-only file the output may speak of.
+    file_end: u64,
+    /// It has let the other clients run once, so that one write to that file serves them all.
+    has_deferred: bool,
     stop: Stop,
     backlog: Backlog,
     timer: Option<Pin<Box<Sleep>>>,
@@ -102,6 +113,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             output,
             sent: 0,
             needs_flush: false,
+            file_end: 0,
+            has_deferred: false,
             backlog: Backlog::default(),
             timer: None,
         }
@@ -138,7 +151,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if self.client.peer.has(Marks::KILLED) {
             return Ok(Poll::Ready(Next::Close));
         }
-        let held_before = self.held_bytes();
+        let (held_before, output_before) = (self.held_bytes(), self.unsent());
         let received = self.receive(task)?;
         if matches!(self.stop, Stop::Blocked | Stop::Paused) {
             if self.input_has_ended {
@@ -160,6 +173,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if self.stop != Stop::Closing {
             self.client.peer.collect_mail(&mut self.output);
         }
+        if self.unsent() > output_before {
+            self.file_end = self.server.keyspace.effects.file_end();
+        }
+        if let Some(next) = self.commit() {
+            return Ok(Poll::Ready(next));
+        }
         self.send(task)?;
 
         let is_over =
@@ -180,6 +199,30 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             return Ok(Poll::Ready(Next::Yield));
         }
         Ok(Poll::Pending)
+    }
+
+    /// Keeps replies behind the append-only file. Returns what to do if they cannot be sent yet. A
+    /// writer whose change is not in the file gets no reply, as if the server had crashed.
+    #[inline]
+    fn commit(&mut self) -> Option<Next> {
+        let waits = self.client.awaits_commit || self.config.appendfsync == Fsync::Always;
+        if waits
+            && !self
+                .server
+                .persistence
+                .appender
+                .has_committed(self.file_end)
+        {
+            if !std::mem::replace(&mut self.has_deferred, true) {
+                return Some(Next::Yield);
+            }
+            if !self.server.commit(&self.config, self.file_end) && self.client.awaits_commit {
+                return Some(Next::Close);
+            }
+        }
+        self.has_deferred = false;
+        self.client.awaits_commit &= self.stop == Stop::Blocked;
+        None
     }
 
     fn is_stalled(&self) -> bool {
@@ -284,16 +327,17 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             let left_ms = self.server.pause.ends_at() - unix_nanos() / 1_000_000;
             return (left_ms > 0).then(|| now.checked_add(Duration::from_millis(left_ms as u64)));
         };
-        let has_time = blocked.deadline.is_none_or(|deadline| now < deadline);
-        if has_time && self.client.peer.has(Marks::BLOCKED) {
-            return Some(blocked.deadline);
-        }
+        let deadline = blocked.deadline;
         let mut cx = Context::new(
             self.server,
             &mut self.client,
             &mut self.output,
             &mut self.config,
         );
+        let has_time = deadline.is_none_or(|deadline| now < deadline);
+        if has_time && cx.client.peer.has(Marks::BLOCKED) && !cx.has_acks() {
+            return Some(deadline);
+        }
         cx.stop_waiting().err().map(|_| Some(now + BUSY_RETRY))
     }
 }

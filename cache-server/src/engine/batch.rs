@@ -39,25 +39,25 @@ pub struct Turn<'a> {
     pub output_limit: usize,
 }
 
-struct Pending {
-    command: Option<&'static Command>,
+pub(super) struct Pending {
+    pub command: Option<&'static Command>,
     stripes: StripeSet,
-    arguments: usize,
+    pub arguments: usize,
     /// How many hashes the batch has, with those of this request.
-    hashes_end: usize,
-    bytes: usize,
+    pub hashes_end: usize,
+    pub bytes: usize,
 }
 
 #[derive(Default)]
-struct Batch<'a> {
-    argv: Argv<'a>,
-    requests: SmallVec<[Pending; BATCH_LEN]>,
-    hashes: SmallVec<[u64; MOST_PREFETCHED]>,
-    stripes: StripeSet,
+pub(super) struct Batch<'a> {
+    pub argv: Argv<'a>,
+    pub requests: SmallVec<[Pending; BATCH_LEN]>,
+    pub hashes: SmallVec<[u64; MOST_PREFETCHED]>,
+    pub stripes: StripeSet,
 }
 
 impl Batch<'_> {
-    fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.argv.clear();
         self.requests.clear();
         self.hashes.clear();
@@ -95,10 +95,20 @@ impl Context<'_> {
     /// Parses requests into `batch`. Anything but a whole array is left until it comes first,
     /// because the commands before it may change the limits, and is then returned.
     #[inline]
-    fn fill<'a>(&self, batch: &mut Batch<'a>, turn: &mut Turn<'a>) -> Result<Option<Parsed>> {
+    pub(super) fn fill<'a>(
+        &self,
+        batch: &mut Batch<'a>,
+        turn: &mut Turn<'a>,
+    ) -> Result<Option<Parsed>> {
+        let replays = self.db.caller.replays;
+        let longest = if replays {
+            usize::MAX
+        } else {
+            self.config.proto_max_bulk_len
+        };
         let limits = Limits {
-            argument_bytes: self.config.proto_max_bulk_len.min(u32::MAX as usize),
-            authenticated: gate::is_authenticated(self),
+            argument_bytes: longest.min(u32::MAX as usize),
+            authenticated: replays || gate::is_authenticated(self),
         };
         let (mut input, mut known) = (turn.input, std::mem::take(&mut turn.progress));
         loop {
@@ -124,7 +134,7 @@ impl Context<'_> {
 
     /// Adds the request whose arguments begin at `first`.
     #[inline]
-    fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
+    pub(super) fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
         let (argv, keyspace) = (&batch.argv[first..], &self.server.keyspace);
         let command = self.server.commands.look_up(argv);
         let mut stripes = StripeSet::NONE;

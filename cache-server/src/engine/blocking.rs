@@ -7,7 +7,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::client::{Blocked, Client, Replies};
+use super::acks::Acks;
+use super::client::{Blocked, Client, Fallback, Replies};
 use super::context::{Context, Origin};
 use super::gate;
 use crate::clients::Marks;
@@ -23,7 +24,7 @@ pub struct Wait<'a> {
     timeout: Option<Duration>,
     retry: Option<Vec<Vec<u8>>>,
     wakes_on_delete: bool,
-    timeout_reply: fn(&mut Reply),
+    fallback: Fallback,
 }
 
 impl<'a> Wait<'a> {
@@ -35,7 +36,15 @@ impl<'a> Wait<'a> {
             timeout,
             retry: None,
             wakes_on_delete: false,
-            timeout_reply: Reply::null_array,
+            fallback: Fallback::Fixed(Reply::null_array),
+        }
+    }
+
+    pub fn for_acks(acks: Acks, timeout: Option<Duration>) -> Self {
+        let fallback = Fallback::Acks(acks);
+        Self {
+            fallback,
+            ..Self::new(&[], "", timeout)
         }
     }
 
@@ -47,7 +56,7 @@ impl<'a> Wait<'a> {
 
     /// Replies this on timeout, in place of a null array.
     pub fn or_else(mut self, timeout_reply: fn(&mut Reply)) -> Self {
-        self.timeout_reply = timeout_reply;
+        self.fallback = Fallback::Fixed(timeout_reply);
         self
     }
 
@@ -66,7 +75,7 @@ impl Context<'_> {
     /// Ends a handler that has nothing to reply yet. Where waiting is not allowed, it times out.
     pub fn block(&mut self, wait: Wait) -> Result {
         if !self.may_block() {
-            (wait.timeout_reply)(self.reply);
+            self.fall_back(wait.fallback);
             return Ok(());
         }
         let waiter = Waiter {
@@ -82,9 +91,28 @@ impl Context<'_> {
         self.client.blocked = Some(Blocked {
             waiter: Arc::new(waiter),
             deadline: (wait.timeout).and_then(|timeout| Instant::now().checked_add(timeout)),
-            timeout_reply: wait.timeout_reply,
+            fallback: wait.fallback,
         });
         Ok(())
+    }
+
+    fn fall_back(&mut self, fallback: Fallback) {
+        match fallback {
+            Fallback::Fixed(write) => write(self.reply),
+            Fallback::Acks(acks) => {
+                self.server.replication.stop_awaiting(&self.client.peer);
+                acks.report(self.server, self.reply);
+            }
+        }
+    }
+
+    /// Whether the blocked client's command waits for acknowledgements, and has them.
+    pub fn has_acks(&self) -> bool {
+        let Some(Fallback::Acks(acks)) = self.client.blocked.as_ref().map(|it| it.fallback) else {
+            return false;
+        };
+        (self.server.replication).await_acknowledgement(&self.client.peer);
+        acks.have_come(self.server)
     }
 
     /// Puts the client in line, if its command has just blocked.
@@ -105,7 +133,7 @@ impl Context<'_> {
         let Some(blocked) = &self.client.blocked else {
             return Ok(());
         };
-        let (waiter, timeout_reply) = (blocked.waiter.clone(), blocked.timeout_reply);
+        let (waiter, fallback) = (blocked.waiter.clone(), blocked.fallback);
         // Holding any stripe shuts out both those who serve waiters and CLIENT UNBLOCK.
         self.db.lock(match waiter.keys.is_empty() {
             true => StripeSet::one(0),
@@ -123,7 +151,7 @@ impl Context<'_> {
                 self.counters.add((command.id, CommandStat::Failed), 1);
             }
         } else if waiter.peer.has(Marks::BLOCKED | Marks::TIMED_OUT) {
-            timeout_reply(self.reply);
+            self.fall_back(fallback);
         }
         if waiter.muted {
             self.reply.truncate(mark);
@@ -139,7 +167,8 @@ impl Context<'_> {
     pub fn serve_waiters(&mut self) -> Result {
         self.db.lock(self.server.keyspace.all_stripes())?;
         let (selected, caller) = (self.db.index(), self.db.caller);
-        self.db.caller.keeps_expired = false;
+        self.db.caller.keeps_expired = self.leaves_expiry_to_primary(true);
+        self.db.caller.replays = false;
         while let Some((index, key)) = self.db.next_ready() {
             self.db.select(index);
             self.serve_line(&key);

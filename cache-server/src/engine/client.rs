@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::acks::Acks;
 use super::acl::Login;
 use super::spec::{Command, Flags};
 use crate::clients::{Activity, Peer};
 use crate::keyspace::{StripeSet, Waiter, Watch};
+use crate::replication::Applicant;
 use crate::resp::Reply;
 
 /// The setting of CLIENT REPLY.
@@ -67,7 +69,15 @@ impl Transaction {
 pub struct Blocked {
     pub waiter: Arc<Waiter>,
     pub deadline: Option<Instant>,
-    pub timeout_reply: fn(&mut Reply),
+    pub fallback: Fallback,
+}
+
+/// What a command replies when no key has ended its wait.
+#[derive(Clone, Copy)]
+pub enum Fallback {
+    Fixed(fn(&mut Reply)),
+    /// It also ends the wait itself.
+    Acks(Acks),
 }
 
 pub struct Client {
@@ -84,6 +94,9 @@ pub struct Client {
     /// The connection ends once its output is sent.
     pub closing: bool,
     pub latest_command: Option<&'static str>,
+    /// It has written since its replies were last sent, which must wait for the append-only file.
+    pub awaits_commit: bool,
+    pub applicant: Option<Box<Applicant>>,
     /// The size of the buffers that its connection holds, as last published.
     pub(crate) backlog_bytes: usize,
     /// The selected database between turns. During one, ask the `Db`.
@@ -103,6 +116,8 @@ impl Client {
             caching_commands: 0,
             closing: false,
             latest_command: None,
+            awaits_commit: false,
+            applicant: None,
             backlog_bytes: 0,
             db: 0,
         }

@@ -1,5 +1,7 @@
 //! What a handler is given, and how it runs another command.
 
+use std::time::Duration;
+
 use super::args::Args;
 use super::client::Client;
 use super::gate;
@@ -19,6 +21,37 @@ pub enum Origin {
     Script,
     /// A blocked command is being tried again.
     Wakeup,
+}
+
+/// How soon background work tries again for locks that a busy script holds.
+const BUSY_RETRY: Duration = Duration::from_millis(10);
+
+/// What a thread of the server's own needs in order to have a [`Context`].
+pub struct Agent<'a> {
+    server: &'a Shared,
+    pub client: Client,
+    reply: Reply,
+    config: ConfigView,
+}
+
+impl<'a> Agent<'a> {
+    pub fn new(server: &'a Shared) -> Self {
+        Self {
+            server,
+            client: Client::internal(),
+            reply: Reply::default(),
+            config: ConfigView::new(server),
+        }
+    }
+
+    pub fn context(&mut self) -> Context<'_> {
+        Context::new(
+            self.server,
+            &mut self.client,
+            &mut self.reply,
+            &mut self.config,
+        )
+    }
 }
 
 pub struct Context<'a> {
@@ -98,6 +131,25 @@ impl<'a> Context<'a> {
             self.serve_waiters()?;
         }
         Ok(())
+    }
+
+    /// For background threads: repeats `step` while a busy script has the locks, unless the server stops.
+    pub fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Option<T> {
+        loop {
+            match step(self) {
+                Ok(outcome) => return Some(outcome),
+                Err(_) if self.server.stopping.is_cancelled() => return None,
+                Err(_) => std::thread::sleep(BUSY_RETRY),
+            }
+        }
+    }
+
+    /// For background threads. Returns false if the server stops first.
+    pub fn enter_exclusive_mode(&mut self) -> bool {
+        let entered = self.patiently(|cx| cx.lock(cx.server.keyspace.all_stripes()));
+        self.read_clock();
+        self.refresh_config();
+        entered.is_some()
     }
 
     /// Runs a command inside the current one, whose locks must cover it. Its reply or error is

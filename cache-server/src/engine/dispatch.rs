@@ -5,8 +5,8 @@ use super::context::Context;
 use super::gate;
 use super::pause::Paused;
 use super::spec::{
-    ALLOW_BUSY, Command, DENYOOM, EXCLUSIVE, Flags, MAY_REPLICATE, NEVER_QUEUED, NO_MULTI, PUBSUB,
-    RUNS_QUEUE, SELF_LOCKING, WHILE_SUBSCRIBED, WRITE,
+    ALLOW_BUSY, Command, DENYOOM, EXCLUSIVE, Flags, INVALIDATES, MAY_REPLICATE, NEVER_QUEUED,
+    NO_MULTI, PUBSUB, READONLY, RUNS_QUEUE, SELF_LOCKING, WHILE_SUBSCRIBED, WRITE,
 };
 use crate::clients::Marks;
 use crate::error::{Error, Result};
@@ -90,14 +90,18 @@ impl Context<'_> {
         if paused.is_some_and(|what| may_write || what == Paused::Everything) {
             return Ok(Dispatched::Postponed);
         }
+        self.check_standing(flags)?;
         if queued {
             self.queue(command, argv, stripes);
             return Ok(Dispatched::Done);
         }
-        self.db.caller.keeps_expired = paused.is_some();
+        self.db.caller.keeps_expired = paused.is_some() || self.leaves_expiry_to_primary(may_write);
         self.db.caller.no_touch = marks.contains(Marks::NO_TOUCH);
         self.run(command, argv);
         self.start_waiting(argv);
+        if may_write && !flags.intersects(READONLY | INVALIDATES) {
+            self.client.awaits_commit |= self.db.has_written() || self.client.blocked.is_some();
+        }
         self.finish(stripes);
         Ok(Dispatched::Done)
     }
@@ -134,11 +138,7 @@ impl Context<'_> {
         if self.out_of_memory && (queued || flags.contains(DENYOOM)) {
             return Err(Error::OOM);
         }
-        if self.config.min_replicas_to_write > 0 && flags.contains(WRITE) {
-            return Err(Error::fixed(
-                "NOREPLICAS Not enough good replicas to write.",
-            ));
-        }
+
         let only_listens = marks & (Marks::SUBSCRIBED | Marks::RESP3) == Marks::SUBSCRIBED;
         if only_listens && !flags.contains(WHILE_SUBSCRIBED) {
             return Err(Error::new(format!(

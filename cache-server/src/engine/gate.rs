@@ -137,6 +137,9 @@ fn check(cx: &mut Context, command: &Command, argv: &[&[u8]], context: &'static 
 
 /// Whether the client may run `argv` on keys that only the data will name.
 pub fn may_read_every_key(cx: &Context, argv: &[&[u8]]) -> bool {
+    if cx.db.caller.replays {
+        return true;
+    }
     let (Some(user), Some(command)) = (&cx.client.login.user, cx.server.commands.look_up(argv))
     else {
         return false;

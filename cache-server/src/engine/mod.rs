@@ -1,5 +1,6 @@
 //! Runs commands: what a handler is given, the table of commands, and the steps around each one.
 
+mod acks;
 pub mod acl;
 mod args;
 mod batch;
@@ -9,18 +10,22 @@ mod context;
 mod dispatch;
 pub mod gate;
 mod pause;
+mod refusals;
 mod registry;
+mod replay;
 mod room;
 mod shared;
 pub mod spec;
 mod timing;
 
+pub use acks::Acks;
 pub use args::{Args, Keyword, float, integer};
 pub use batch::{Stop, Turn};
 pub use blocking::Wait;
 pub use client::{Client, Replies, Transaction};
-pub use context::{Context, Origin};
+pub use context::{Agent, Context, Origin};
 pub use pause::Paused;
 pub use registry::Commands;
-pub use shared::{ConfigView, Shared};
+pub use replay::{Halt, Replay};
+pub use shared::{Background, ConfigView, Shared};
 pub use timing::unix_nanos;

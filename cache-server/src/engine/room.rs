@@ -74,11 +74,12 @@ impl Context<'_> {
             meter.publish_backlog(&mut self.client.backlog_bytes, bytes);
             meter.counted_bytes()
         });
-        counted.is_some_and(|counted| counted >= self.config.maxmemory)
+        let excess = counted.and_then(|counted| counted.checked_sub(self.config.maxmemory));
+        excess.is_some_and(|excess| excess >= self.server.keyspace.outbound_bytes())
     }
 
     fn evict(&mut self) -> bool {
-        if self.server.pause.at(self.db.now()).is_some() || self.server.keyspace.is_busy() {
+        if !self.may_drop_keys() || self.server.keyspace.is_busy() {
             return false;
         }
         let deadline = self.clock_ns + EVICTION_TIME_NS;

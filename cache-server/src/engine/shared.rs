@@ -14,12 +14,16 @@ use super::pause::Pause;
 use super::registry::Commands;
 use super::room::Compaction;
 use crate::clients::Clients;
-use crate::config::Config;
+use crate::config::{Config, Fsync};
 use crate::diagnostics::Diagnostics;
+use crate::effects::random_id;
 use crate::error::Error;
 use crate::keyspace::Keyspace;
 use crate::memory::{Arena, Meter};
+use crate::persistence::Persistence;
+use crate::replication::Replication;
 use crate::script::Scripts;
+use crate::standing::{Condition, Standing};
 use crate::stats::{CommandStat, Stats};
 
 pub struct Shared {
@@ -46,14 +50,20 @@ pub struct Shared {
     pub tcp_port: AtomicU16,
     pub started: Instant,
     pub run_id: String,
-    pub replication_id: String,
+    pub standing: Arc<Standing>,
+    pub persistence: Persistence,
+    pub replication: Replication,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     busy_error: Mutex<Option<Error>>,
 }
 
-fn random_id() -> String {
-    (0..40).map(|_| fastrand::digit(16)).collect()
+/// The threads that count beside the event loops.
+#[derive(Clone, Copy)]
+pub enum Background {
+    Housekeeping,
+    Snapshots,
+    Following,
 }
 
 impl Shared {
@@ -62,13 +72,16 @@ impl Shared {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
         };
-        let clients = Arc::new(Clients::default());
+        let (clients, standing) = (Arc::new(Clients::default()), Arc::new(Standing::default()));
+        standing.set(Condition::STARTING, true);
         Self {
             commands,
             keyspace: Keyspace::new(threads, config.databases, clients.clone()),
             clients,
-            // The housekeeper counts too.
-            stats: Stats::new(threads + 1, commands.all().count()),
+            stats: Stats::new(
+                threads + Background::Following as usize + 1,
+                commands.all().count(),
+            ),
             acl: Acl::new(users),
             scripts: Scripts::default(),
             diagnostics: Diagnostics::default(),
@@ -85,7 +98,9 @@ impl Shared {
             tcp_port: AtomicU16::new(0),
             started: Instant::now(),
             run_id: random_id(),
-            replication_id: random_id(),
+            persistence: Persistence::new(standing.clone()),
+            standing,
+            replication: Replication::default(),
             config: Mutex::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
             busy_error: Mutex::default(),
@@ -100,6 +115,23 @@ impl Shared {
     pub fn set_config(&self, config: Config) {
         *self.config.lock() = Arc::new(config);
         self.config_version.fetch_add(1, Release);
+    }
+
+    /// Lets the clients that a pause holds back go on.
+    pub fn unpause(&self) {
+        self.pause.end();
+        self.clients.all().iter().for_each(|peer| peer.wake());
+    }
+
+    /// Returns whether all that was logged up to `file_end` is as durable as `appendfsync` asks
+    /// before a reply.
+    #[inline]
+    pub fn commit(&self, config: &Config, file_end: u64) -> bool {
+        let (appender, syncs) = (
+            &self.persistence.appender,
+            config.appendfsync == Fsync::Always,
+        );
+        appender.has_committed(file_end) || appender.commit(&self.keyspace.effects, file_end, syncs)
     }
 
     pub fn commands_processed(&self) -> u64 {

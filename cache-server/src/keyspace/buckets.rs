@@ -49,6 +49,14 @@ impl Bucket {
             .flat_map(|bucket| bucket.slots.iter().map_while(Option::as_ref))
     }
 
+    pub fn for_each_mut(&mut self, mut visit: impl FnMut(&mut Entry)) {
+        let mut chain = Some(self);
+        while let Some(bucket) = chain {
+            bucket.slots.iter_mut().flatten().for_each(&mut visit);
+            chain = bucket.next.as_deref_mut();
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, tag: u8, entry: Entry) -> &mut Entry {
         let mut last = self;

@@ -187,6 +187,19 @@ impl Db<'_> {
         }
     }
 
+    /// Sends a command to replicas alone.
+    pub fn log_message(&mut self, argv: &[&[u8]]) {
+        if self.is_logging() {
+            self.effects.push_message(self.index, argv);
+        }
+    }
+
+    /// Keeps what the unit has done so far from files and replicas.
+    pub fn disown_unit(&mut self) {
+        self.written.clear();
+        self.effects.clear();
+    }
+
     /// Returns the state of the command that this one runs inside, for [`Self::end_command`].
     #[inline]
     pub fn begin_command(&mut self) -> Outcome {
@@ -215,8 +228,7 @@ impl Db<'_> {
         }
         self.has_written = false;
         if !self.effects.is_empty() {
-            let unit = std::mem::take(&mut self.effects);
-            self.keyspace.effects.append(unit);
+            self.keyspace.effects.append(&mut self.effects);
         }
         if !self.to_broadcast.is_empty() {
             let changes = std::mem::take(&mut self.to_broadcast);

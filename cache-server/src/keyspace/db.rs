@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
-use super::effects::Unit;
 use super::guarding::Written;
 use super::locks::{Locks, StripeSet};
 use super::lookahead::Lookahead;
@@ -12,6 +11,7 @@ use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
 use super::usage::Usage;
 use crate::config::{Config, KeyspaceEvents};
+use crate::effects::Unit;
 use crate::error::Result;
 use crate::stats::Counters;
 
@@ -25,6 +25,8 @@ pub struct Caller {
     pub keeps_expired: bool,
     /// The running command writes nothing.
     pub only_reads: bool,
+    /// The commands come from a file or a primary, which alone says when a key has expired.
+    pub replays: bool,
 }
 
 /// What the running command has done, which decides how it is logged.
@@ -97,6 +99,12 @@ impl<'a> Db<'a> {
         self.now
     }
 
+    /// Whether giving a key or field this deadline deletes it.
+    #[inline]
+    pub fn has_come(&self, deadline: i64) -> bool {
+        deadline <= self.now && !self.caller.replays
+    }
+
     #[inline]
     pub fn set_now(&mut self, now: i64) {
         self.now = now;
@@ -131,6 +139,11 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn unlock(&mut self) {
         self.locks.release();
+    }
+
+    /// Unlocks, and lets a waiting thread go first.
+    pub fn hand_over(&mut self) {
+        self.locks.hand_over();
     }
 
     /// Loads the buckets of keys that are about to be used, and notes where their entries are.

@@ -27,6 +27,8 @@ const LARGEST_RELOCATED: usize = 14 << 10;
 const BUFFER: u32 = 1;
 const COLLECTION: u32 = 2;
 const HAS_DEADLINE: u32 = 4;
+/// Tells a snapshot whether it has this entry: see `capture.rs`.
+const COLOUR: u32 = 8;
 const FLAG_BITS: u32 = 4;
 const FLAGS: u32 = (1 << FLAG_BITS) - 1;
 /// The width of the record of use that eviction keeps in each entry.
@@ -247,6 +249,19 @@ impl Entry {
         unsafe { self.0.cast().write(header) }
     }
 
+    #[inline]
+    pub fn colour(&self) -> bool {
+        self.header().meta & COLOUR != 0
+    }
+
+    #[inline]
+    pub fn set_colour(&mut self, colour: bool) {
+        let mut header = self.header();
+        header.meta = header.meta & !COLOUR | (u32::from(colour) * COLOUR);
+        // SAFETY: the colour has no bearing on the layout.
+        unsafe { self.0.cast().write(header) }
+    }
+
     /// Replaces an inline string without allocating, if the new one takes the same room.
     #[inline]
     pub fn overwrite(&mut self, value: &[u8], deadline: Option<i64>) -> bool {
@@ -382,6 +397,7 @@ impl Entry {
         if self.is_inline() {
             let mut moved = Self::of_buffer(self.key(), self.string()?.to_vec(), self.deadline());
             moved.set_usage(self.usage());
+            moved.set_colour(self.colour());
             *self = moved;
         }
         self.buffer_mut().ok_or(Error::WRONG_TYPE)

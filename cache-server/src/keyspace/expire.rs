@@ -9,6 +9,9 @@ impl Db<'_> {
     /// Deals with an entry in which something is due. Returns its place if the key lives on.
     #[cold]
     pub(super) fn expire(&mut self, key: &[u8], hash: u64, place: Place) -> Option<Place> {
+        if self.caller.replays {
+            return Some(place);
+        }
         let now = self.now;
         let whole_key = self.table_mut(hash).at(place).is_expired(now);
         if self.caller.keeps_expired {
@@ -23,7 +26,7 @@ impl Db<'_> {
             self.dropped(key, Event::EXPIRED);
             return None;
         }
-        let collection = self.table_mut(hash).at(place).collection_mut()?;
+        let collection = self.table_mut(hash).writable(place).collection_mut()?;
         let fields = collection.expire_fields(now);
         if !fields.is_empty() {
             let mut argv = vec![b"HDEL", key];

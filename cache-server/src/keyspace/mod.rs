@@ -5,9 +5,10 @@
 //! informs transactions, blocked clients, tracking, notifications and the log of effects.
 
 mod buckets;
+mod capture;
 mod changes;
 mod db;
-mod effects;
+
 mod entry;
 mod evict;
 mod expire;
@@ -16,6 +17,7 @@ mod kind;
 mod locks;
 mod lookahead;
 mod read;
+mod snapshot;
 mod stripe;
 mod sweep;
 mod table;
@@ -34,6 +36,7 @@ pub use guarding::PassCursor;
 pub use kind::Kind;
 pub use locks::StripeSet;
 pub use lookahead::Lookahead;
+pub use snapshot::Arrival;
 pub use stripe::{Keyspace, Waiter};
 pub use sweep::SweepCursor;
 pub use watch::Watch;

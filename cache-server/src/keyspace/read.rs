@@ -88,7 +88,7 @@ impl Db<'_> {
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
         let hash = self.keyspace.hash(key);
         let (_, entry) = self.table(hash).find(hash, key)?;
-        (!entry.is_expired(self.now)).then_some(entry)
+        (!entry.is_expired(self.now) || self.caller.replays).then_some(entry)
     }
 
     pub fn entries(&mut self, keys: &[&[u8]]) -> Vec<Option<&Entry>> {

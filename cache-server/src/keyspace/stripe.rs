@@ -1,18 +1,18 @@
 //! What the keyspace holds. A key is in the same stripe in every database.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::effects::Effects;
 use super::entry::Entry;
 use super::locks::{StripeSet, Striped};
 use super::table::{KeyHasher, Table};
 use crate::clients::{Clients, Peer};
+use crate::effects::Effects;
 use crate::guard::{Guard, Post};
 use crate::memory::Disposal;
 
@@ -44,6 +44,8 @@ pub struct Shard {
 
 pub struct Stripe {
     pub shards: Box<[Shard]>,
+    /// Tables that were flushed while a snapshot still needed them.
+    pub flushed: Vec<Table>,
     /// The ids of the tracking clients that have read each key, in any database.
     pub readers: HashMap<Key, SmallVec<[u64; 2]>>,
     /// The fill guard's, once a worker has registered.
@@ -66,6 +68,8 @@ pub struct Keyspace {
     pub(super) ready: Mutex<VecDeque<(usize, Key)>>,
     pub(super) any_ready: AtomicBool,
     pub(super) next_ticket: AtomicU64,
+    /// The size of what has been recorded for a snapshot and not yet collected.
+    pub(super) captured_bytes: Arc<AtomicUsize>,
     pub databases: usize,
     pub effects: Effects,
     pub disposal: Disposal,
@@ -82,6 +86,7 @@ impl Keyspace {
         };
         let stripe = || Stripe {
             shards: (0..databases).map(shard).collect(),
+            flushed: Vec::new(),
             readers: HashMap::default(),
             post: None,
             wary_from: i64::MAX,
@@ -95,6 +100,7 @@ impl Keyspace {
             ready: Mutex::default(),
             any_ready: AtomicBool::new(false),
             next_ticket: AtomicU64::new(1),
+            captured_bytes: Arc::default(),
             databases,
             effects: Effects::default(),
             disposal: Disposal::default(),

@@ -15,12 +15,16 @@ use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
 
 use super::buckets::{Bucket, Buckets, tag_of};
+use super::capture::Capture;
 use super::entry::Entry;
 
 /// The average number of entries per bucket above which the table grows.
 const MOST_PER_BUCKET: usize = 4;
 const GROUP_LEN: usize = 8;
 const NEVER: i64 = i64::MAX;
+/// How many buckets a step of a snapshot may pass, and how far ahead it fetches entries.
+const MOST_CAPTURED: usize = 256;
+const CAPTURE_LOOKAHEAD: usize = 3;
 
 /// Hashes keys with a seed that differs for each server.
 #[derive(Clone, Default)]
@@ -44,6 +48,16 @@ pub struct Place {
 }
 
 const STALE_PLACE: &str = "the table has not changed since the lookup";
+
+#[inline]
+fn entry_at(buckets: &mut Buckets, place: Place) -> &mut Entry {
+    let mut bucket = &mut buckets[place.bucket];
+    for _ in 0..place.depth {
+        bucket = bucket.next.as_deref_mut().expect(STALE_PLACE);
+    }
+    let slot = &mut bucket.slots[place.slot as usize];
+    slot.as_mut().expect(STALE_PLACE)
+}
 
 /// How many keys have deadlines, and their sum.
 #[derive(Clone, Copy, Default)]
@@ -71,6 +85,9 @@ pub struct Table {
     earliest: Vec<i64>,
     deadlines: Deadlines,
     hasher: KeyHasher,
+    /// That of every entry, but for those that `capture` still lacks.
+    colour: bool,
+    capture: Option<Box<Capture>>,
 }
 
 impl Table {
@@ -82,6 +99,8 @@ impl Table {
             earliest: Vec::new(),
             deadlines: Deadlines::default(),
             hasher,
+            colour: false,
+            capture: None,
         }
     }
 
@@ -135,23 +154,30 @@ impl Table {
         }
     }
 
-    /// Use [`Self::update`] for a change that may affect deadlines.
+    /// Only its record of use may be changed.
     #[inline]
     pub fn at(&mut self, place: Place) -> &mut Entry {
-        let mut bucket = &mut self.buckets[place.bucket];
-        for _ in 0..place.depth {
-            bucket = bucket.next.as_deref_mut().expect(STALE_PLACE);
+        entry_at(&mut self.buckets, place)
+    }
+
+    /// Use [`Self::update`] for a change that may affect deadlines.
+    #[inline]
+    pub fn writable(&mut self, place: Place) -> &mut Entry {
+        let entry = entry_at(&mut self.buckets, place);
+        if let Some(capture) = &mut self.capture {
+            capture.preserve(entry);
         }
-        let slot = &mut bucket.slots[place.slot as usize];
-        slot.as_mut().expect(STALE_PLACE)
+        entry
     }
 
     /// Changes anything about an entry but its key.
     #[inline]
     pub fn update<T>(&mut self, place: Place, change: impl FnOnce(&mut Entry) -> T) -> T {
-        let entry = self.at(place);
+        let colour = self.colour;
+        let entry = self.writable(place);
         let old = entry.deadline();
         let outcome = change(entry);
+        entry.set_colour(colour);
         let (new, next) = (entry.deadline(), entry.next_deadline());
         self.deadlines.replace(old, new);
         self.expect_expiry(place.bucket, next);
@@ -168,7 +194,8 @@ impl Table {
 
     /// Adds an entry whose key is not in the table.
     #[inline]
-    pub fn insert(&mut self, hash: u64, entry: Entry) -> &mut Entry {
+    pub fn insert(&mut self, hash: u64, mut entry: Entry) -> &mut Entry {
+        entry.set_colour(self.colour);
         if self.len >= self.buckets.len() * MOST_PER_BUCKET {
             self.split();
         }
@@ -187,7 +214,10 @@ impl Table {
     pub fn remove(&mut self, place: Place) -> Entry {
         let bucket = &mut self.buckets[place.bucket];
         let entry = bucket.take(place.depth as usize, place.slot as usize);
-        let entry = entry.expect(STALE_PLACE);
+        let mut entry = entry.expect(STALE_PLACE);
+        if let Some(capture) = &mut self.capture {
+            capture.preserve(&mut entry);
+        }
         self.len -= 1;
         self.deadlines.replace(entry.deadline(), None);
         if self.len * 2 < (self.buckets.len() - 1) * 3 {
@@ -228,10 +258,52 @@ impl Table {
         let parent = Self::parent(last);
         self.expect_expiry(parent, self.earliest[last / GROUP_LEN]);
         let mut old = self.buckets.pop().unwrap_or_default();
-        while let Some((tag, entry)) = old.pop() {
+        while let Some((tag, mut entry)) = old.pop() {
+            // It may be moving to a bucket that a snapshot has passed.
+            if let Some(capture) = &mut self.capture {
+                capture.preserve(&mut entry);
+            }
             self.buckets[parent].push(tag, entry);
         }
         self.fit_to_buckets();
+    }
+
+    pub fn reserve(&mut self, keys: usize) {
+        while self.buckets.len() * MOST_PER_BUCKET < keys {
+            self.split();
+        }
+    }
+
+    pub fn is_captured(&self) -> bool {
+        self.capture.is_some()
+    }
+
+    pub fn begin_capture(&mut self, mut capture: Capture) {
+        self.colour = !self.colour;
+        (capture.colour, capture.left) = (self.colour, self.len);
+        self.capture = Some(Box::new(capture));
+    }
+
+    /// Walks on until the capture has gained `room` bytes, and takes what it has.
+    pub fn capture_some(&mut self, room: usize, records: bool) -> Option<Vec<u8>> {
+        let capture = self.capture.as_mut()?;
+        if !records {
+            capture.stop_recording();
+        }
+        let (first, enough) = (capture.next_bucket, capture.piece_bytes() + room);
+        for index in first..self.buckets.len().min(first + MOST_CAPTURED) {
+            if capture.piece_bytes() >= enough {
+                break;
+            }
+            if let Some(upcoming) = self.buckets.get(index + CAPTURE_LOOKAHEAD) {
+                upcoming.entries().for_each(Entry::prefetch);
+            }
+            self.buckets[index].for_each_mut(|entry| capture.preserve(entry));
+            capture.next_bucket = index + 1;
+        }
+        let piece = capture.take_piece();
+        self.capture.take_if(|capture| capture.left == 0);
+        piece
     }
 
     /// Visits the bucket at `cursor` and returns the next cursor, which is 0 after the last.

@@ -35,7 +35,7 @@ impl Db<'_> {
         (0..self.keyspace.stripes.len()).map(|index| self.locks.get(index))
     }
 
-    fn tables(&self, db: usize) -> impl Iterator<Item = &Table> {
+    pub(super) fn tables(&self, db: usize) -> impl Iterator<Item = &Table> {
         self.stripes().map(move |stripe| &stripe.shards[db].table)
     }
 
@@ -162,8 +162,12 @@ impl Db<'_> {
         for db in databases {
             self.signal_replaced(db, db);
             for stripe in 0..self.keyspace.stripes.len() {
-                let table = &mut self.locks.get_mut(stripe).shards[db].table;
-                tables.extend((table.groups() > 0).then(|| table.take_all()));
+                let stripe = self.locks.get_mut(stripe);
+                let table = &mut stripe.shards[db].table;
+                match table.is_captured() {
+                    true => stripe.flushed.push(table.take_all()),
+                    false => tables.extend((table.groups() > 0).then(|| table.take_all())),
+                }
             }
         }
         // Clients are told to drop everything, whichever database they read it from.

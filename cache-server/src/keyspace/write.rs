@@ -41,7 +41,13 @@ impl Db<'_> {
     #[inline]
     fn entry_mut(&mut self, key: &[u8]) -> Option<&mut Entry> {
         let (hash, place) = self.find(key);
-        Some(self.visit(hash, place?, true))
+        Some(self.open(hash, place?))
+    }
+
+    #[inline]
+    fn open(&mut self, hash: u64, place: Place) -> &mut Entry {
+        self.visit(hash, place, true);
+        self.table_mut(hash).writable(place)
     }
 
     /// Looks at a key that may be about to change, which is neither a hit nor a miss.
@@ -53,7 +59,7 @@ impl Db<'_> {
     #[inline]
     fn entry_or_create(&mut self, key: &[u8], create: impl FnOnce() -> Entry) -> &mut Entry {
         match self.find(key) {
-            (hash, Some(place)) => self.visit(hash, place, true),
+            (hash, Some(place)) => self.open(hash, place),
             (hash, None) => {
                 self.provisional.push(key.into());
                 self.note_write(key, hash, Some(Stroke::Foundation), true);

@@ -76,7 +76,7 @@ pub fn start(server: &Arc<Shared>, loops: Loops) -> Result<Presence, ListenError
         .into_iter()
         .for_each(|listener| acceptor.serve_tcp(listener, true));
     presence.files.extend(write_pid(&config));
-    notify_supervisor(config.supervised);
+
     Ok(presence)
 }
 
@@ -146,7 +146,7 @@ fn write_pid(config: &Config) -> Option<PathBuf> {
     written.inspect_err(warn).ok().map(|()| path)
 }
 
-fn notify_supervisor(supervisor: Supervisor) {
+pub fn notify_supervisor(supervisor: Supervisor) {
     let sent = match (supervisor, std::env::var("NOTIFY_SOCKET")) {
         (Supervisor::No, _) | (Supervisor::Auto, Err(_)) => return,
         (_, Err(_)) => Err(io::Error::other("NOTIFY_SOCKET is not set")),

@@ -11,6 +11,8 @@ pub enum Error {
     /// Old versions of Redis could leave these behind. All of the value has been read.
     #[error("a collection has no elements")]
     Empty,
+    #[error("RDB version {0} is later than any that this server reads")]
+    UnknownVersion(u16),
     #[error("value type {0} is not supported")]
     UnknownType(u8),
     #[error("values of the module type {name} (version {version}) are not supported")]

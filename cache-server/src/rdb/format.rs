@@ -1,4 +1,4 @@
-//! The numbers that name versions and value types.
+//! The numbers that name versions, value types and the other parts of a snapshot.
 
 /// The version that is written.
 pub const VERSION: u16 = 10;
@@ -45,6 +45,25 @@ pub const HASH_WITH_DEADLINES: u8 = 24;
 pub const HASH_LISTPACK_WITH_DEADLINES: u8 = 25;
 pub const STREAM_WITH_PRODUCERS: u8 = 26;
 pub const STREAM_WITH_RELEASED: u8 = 27;
+
+/// The auxiliary field whose value is a record that other servers could not read.
+pub const HIDDEN_RECORD: &str = "unstale-record";
+
+/// What may stand in a snapshot in place of a value type.
+pub mod opcode {
+    pub const FIRST: u8 = 240;
+    pub const SLOT_SIZES: u8 = 244;
+    pub const LIBRARY: u8 = 245;
+    pub const MODULE_STATE: u8 = 247;
+    pub const IDLE: u8 = 248;
+    pub const FREQUENCY: u8 = 249;
+    pub const FIELD: u8 = 250;
+    pub const SIZES: u8 = 251;
+    pub const DEADLINE: u8 = 252;
+    pub const DEADLINE_SECONDS: u8 = 253;
+    pub const SELECT: u8 = 254;
+    pub const END: u8 = 255;
+}
 
 /// A module type's id is its nine letters as six bits each, and then a ten-bit version.
 const MODULE_LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";

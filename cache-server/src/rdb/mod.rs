@@ -1,10 +1,12 @@
-//! Values in RDB, the serial form of Redis's snapshots and of DUMP.
+//! RDB, the serial form of Redis's snapshots and of DUMP.
 //!
 //! Reading covers what Redis 6.2 to 8.8 and Valkey 7.2 to 9.1 write, and checks everything, since
 //! any client can send a payload. Writing uses the plain types of version 10, which Redis 7.0 and
 //! all later servers read. Only a hash with field deadlines needs more: version 12.
 
 pub mod bloom;
+mod decoder;
+mod encoder;
 mod error;
 mod format;
 mod lzf;
@@ -15,8 +17,10 @@ mod stream;
 mod wire;
 mod write;
 
+pub use decoder::{Decoder, Item, is_snapshot};
+pub use encoder::{Encoder, Seal, Traits};
 pub use error::{Error, Result};
-pub use format::{Dialect, VERSION};
+pub use format::{Dialect, VERSION, opcode};
 pub use payload::{dump_collection, dump_string, restore, seal, unseal};
 pub use read::{Loaded, read_value};
 pub use wire::{Reader, Writer};

@@ -11,7 +11,7 @@ use super::wire::{Reader, Writer};
 use super::write::{type_of, write_collection};
 use crate::value::{Collection, Limits};
 
-static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
+pub(super) static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
 
 /// Makes a payload of what `write` writes.
 pub fn seal(

@@ -35,9 +35,19 @@ impl<R: BufRead> Reader<R> {
         self.offset
     }
 
+    pub fn get_ref(&self) -> &R {
+        &self.input
+    }
+
+    #[inline]
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.input.read_exact(&mut bytes)?;
+        if let Some(ready) = self.input.fill_buf()?.first_chunk() {
+            bytes = *ready;
+            self.input.consume(N);
+        } else {
+            self.input.read_exact(&mut bytes)?;
+        }
         self.offset += N as u64;
         Ok(bytes)
     }
@@ -101,6 +111,9 @@ impl<R: BufRead> Reader<R> {
     /// Reads `len` bytes in place of the contents of `buffer`.
     pub fn bytes_into(&mut self, len: u64, buffer: &mut Vec<u8>) -> Result<()> {
         buffer.clear();
+        if len == 0 {
+            return Ok(());
+        }
         if let Some(bytes) = self.input.fill_buf()?.get(..len as usize) {
             buffer.extend_from_slice(bytes);
             self.input.consume(buffer.len());
@@ -122,6 +135,10 @@ impl<W: Write> Writer<W> {
     pub fn new(output: W, compress: bool) -> Self {
         let compressor = compress.then(lzf::Compressor::default);
         Self { output, compressor }
+    }
+
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.output
     }
 
     pub fn into_inner(self) -> W {

@@ -46,18 +46,29 @@ pub fn write_collection(out: &mut Writer<impl Write>, collection: &Collection) -
 }
 
 fn write_hash(out: &mut Writer<impl Write>, hash: &Hash) -> io::Result<()> {
-    let earliest = hash.next_deadline();
-    if let Some(earliest) = earliest {
-        out.milliseconds(earliest)?;
-    }
+    let Some(earliest) = hash.next_deadline() else {
+        return write_hash_with(out, hash, |_, _| Ok(()));
+    };
+    out.milliseconds(earliest)?;
     out.length(hash.len() as u64)?;
-    for (field, value) in hash.iter() {
-        if let Some(earliest) = earliest {
-            let deadline = hash.deadline(&field);
-            out.length(deadline.map_or(0, |deadline| deadline.abs_diff(earliest) + 1))?;
-        }
+    hash.iter().try_for_each(|(field, value)| {
+        let deadline = hash.deadline(&field);
+        out.length(deadline.map_or(0, |deadline| deadline.abs_diff(earliest) + 1))?;
+        out.string(&field)?;
+        out.string(&value)
+    })
+}
+
+/// Writes each field and its value, and then lets `after` add to them.
+pub(super) fn write_hash_with<W: Write>(
+    out: &mut Writer<W>,
+    hash: &Hash,
+    after: impl Fn(&mut Writer<W>, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    out.length(hash.len() as u64)?;
+    hash.iter().try_for_each(|(field, value)| {
         out.string(&field)?;
         out.string(&value)?;
-    }
-    Ok(())
+        after(out, &field)
+    })
 }

@@ -1,7 +1,5 @@
 //! What comparing single replies with Redis cannot show: waiting, expiry and the log of effects.
 
-use std::sync::mpsc;
-
 use unstale_tests::{Redis, RedisVersion, wait_until};
 
 use crate::fixture::{Client, Fixture, start};
@@ -108,22 +106,10 @@ fn assert_no_errors(replies: &[Frame]) {
 fn effects_repeat_the_data_here_and_in_redis() {
     let (fixture, replica) = (start("--stream-node-max-entries 2"), start(""));
     let redis = Redis::start(RedisVersion::V8_8, &[]);
-    let (sender, log) = mpsc::channel();
-    assert!((fixture.server).follow_effects(move |bytes| _ = sender.send(bytes.to_vec())));
     let mut client = fixture.client();
-    assert_no_errors(&client.pipeline(UNREPEATABLE.trim().split([';', '\n'])));
-
-    let log: Vec<u8> = log.try_iter().flatten().collect();
-    let mut log = log.as_slice();
-    let effects = std::iter::from_fn(|| Frame::read(&mut log).ok());
-    let words = |effect: Frame| {
-        effect
-            .items()
-            .iter()
-            .map(|word| word.text().to_vec())
-            .collect()
-    };
-    let effects: Vec<Vec<_>> = effects.map(words).collect();
+    let effects = fixture.effects_of(|| {
+        assert_no_errors(&client.pipeline(UNREPEATABLE.trim().split([';', '\n'])));
+    });
     let expected = client.pipeline(READS);
     for port in [replica.port(), redis.port()] {
         let mut follower = Client(Wire::connect(port));

@@ -51,6 +51,8 @@ fn every_command_of_redis_has_its_arity_keys_flags_and_categories() {
     theirs.retain(|name, _| !ABSENT.iter().any(|absent| name.starts_with(absent)));
     // Scripts may call it here, as they may in Valkey.
     (theirs.entry("waitaof".into()).or_default()).retain(|flag| flag != "noscript");
+    // Its one key is a placeholder when KEYS follows, so none has a fixed position here.
+    theirs.entry("migrate".into()).or_default()[1..4].fill("0".into());
     let differences: Vec<_> = (theirs.iter())
         .filter(|(name, row)| ours.get(*name) != Some(row))
         .map(|(name, row)| format!("{name}: {:?} is {row:?} in Redis", ours.get(name)))

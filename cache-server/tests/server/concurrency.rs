@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
+use unstale_tests::wait_until;
 
 use crate::fixture::{Client, Fixture, start};
+use crate::replication::await_same_offset;
 use crate::wire::Frame;
 
 const CLIENTS: usize = 6;
@@ -215,7 +216,7 @@ fn random_write(random: &mut Rng) -> Vec<String> {
 }
 
 fn contents(client: &mut Client) -> Vec<Frame> {
-    let reads = ["GET ", "LRANGE list:", "SORT set:", "HMGET hash:"];
+    let reads = ["GET ", "LRANGE list:", "SORT_RO set:", "HMGET hash:"];
     let endings = ["", "0 -1", "ALPHA", "a b c d e f"];
     let mut commands = Vec::new();
     for db in 0..4 {
@@ -228,32 +229,48 @@ fn contents(client: &mut Client) -> Vec<Frame> {
 }
 
 #[test]
-fn replaying_the_log_of_effects_gives_the_same_data() {
-    let (fixture, log) = (start(""), Arc::new(Mutex::new(Vec::new())));
-    let sink = log.clone();
-    assert!((fixture.server).follow_effects(move |bytes| sink.lock().unwrap().extend(bytes)));
-    together(&fixture, |index, client| {
+fn a_replica_equals_its_primary_after_expiry_eviction_scripts_and_dropped_links() {
+    let primary = start("--maxmemory 3mb --maxmemory-policy allkeys-lru --repl-backlog-size 64kb");
+    let replica = start(&format!("--replicaof 127.0.0.1 {}", primary.port()));
+    let chained = start(&format!(
+        "--io-threads 1 --replicaof 127.0.0.1 {}",
+        replica.port()
+    ));
+    let script = "EVAL 'return redis.call(\"rpush\", KEYS[1], redis.call(\"time\")[2])' 1 times";
+    together(&primary, |index, client| {
         let random = &mut Rng::with_seed(index as u64);
-        client.pipeline((0..400).flat_map(|_| random_write(random)));
+        for round in 0..40 {
+            client.pipeline((0..20).flat_map(|_| random_write(random)));
+            client.pipeline([script, &format!("SETRANGE large:{index}:{round} 60000 x")]);
+            if index == 0 && round % 8 == 0 {
+                wait_until("a link to drop", || {
+                    client.number("CLIENT KILL TYPE replica") > 0
+                });
+            }
+        }
     });
     // Every deadline is a few milliseconds away at most.
-    fixture.client().check("WAIT 1 20", ":0");
-    let expected = contents(&mut fixture.client());
-
-    // A replica expires nothing by its own clock, which dropping the deadlines stands in for.
-    let log: Vec<u8> = log.lock().unwrap().clone();
-    let (mut log, mut commands) = (log.as_slice(), Vec::new());
-    while let Ok(command) = Frame::read(&mut log) {
-        let mut words = Vec::from_iter(command.items().iter().map(|word| word.text().to_vec()));
-        words.truncate((words.iter().position(|word| word == b"PXAT")).unwrap_or(usize::MAX));
-        commands.extend((!words[0].ends_with(b"PEXPIREAT")).then_some(words));
+    let mut client = primary.client();
+    client.check("CONFIG SET maxmemory 0", "+OK");
+    wait_until("all deadlines to pass", || {
+        let info = client.info();
+        (info.iter()).all(|(name, value)| !name.starts_with("db") || value.contains("expires=0,"))
+    });
+    assert!(client.stat("evicted_keys") > 0 && client.stat("expired_keys") > 0);
+    let state = |server: &Fixture| {
+        let mut client = server.client();
+        let mut state = contents(&mut client);
+        for db in 0..4 {
+            client.call(&format!("SELECT {db}"));
+            state.extend(BTreeSet::from_iter(client.call("KEYS *").items().to_vec()));
+            state.push(client.call("LRANGE times 0 -1"));
+        }
+        state
+    };
+    for follower in [replica, chained].each_ref() {
+        await_same_offset(primary.port(), follower.port());
+        for (at, (got, expected)) in state(follower).iter().zip(state(&primary)).enumerate() {
+            assert_eq!(*got, expected, "item {at}");
+        }
     }
-    let replica = start("");
-    let replies = replica.client().0.run(commands.iter());
-    assert!(
-        !replies
-            .iter()
-            .any(|reply| matches!(reply, Frame::Line(b'-', _)))
-    );
-    assert_eq!(contents(&mut replica.client()), expected);
 }

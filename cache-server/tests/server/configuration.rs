@@ -1,10 +1,10 @@
 //! CONFIG, and the files that it reads and writes.
 
 use unstale_cache_server::config::Directive;
-use unstale_cache_server::{Config, Server, words};
+use unstale_cache_server::{Config, words};
 use unstale_tests::install;
 
-use crate::fixture::{Fixture, start};
+use crate::fixture::{start, start_from};
 use crate::oracle::Pair;
 
 #[test]
@@ -73,13 +73,8 @@ fn settings_change_and_fail_as_in_redis() {
 fn what_cannot_be_done_is_refused_and_what_is_dangerous_needs_permission() {
     let server = start("--enable-debug-command local --enable-protected-configs yes");
     let mut client = server.client();
-    for setting in ["appendonly yes", "save '60 1'"] {
-        assert!(
-            client
-                .text(&format!("CONFIG SET {setting}"))
-                .contains("does not persist")
-        );
-    }
+    let refusal = client.text("CONFIG SET aof-timestamp-enabled yes");
+    assert!(refusal.contains("the only value accepted"), "{refusal}");
     client.check(
         "CONFIG SET appendonly no save '' dbfilename other.rdb",
         "+OK",
@@ -104,12 +99,7 @@ fn a_rewritten_file_keeps_its_comments_and_starts_the_same_server() {
     let include = format!("include {}", included.display());
     let text = format!("# it's mine\ntimeout 5\nlua-time-limit 1\n{include}\nlua-time-limit 2\n");
     std::fs::write(&file, text).unwrap();
-    let start = || {
-        let mut config = Config::from_args(&[file.display().to_string()]).unwrap();
-        config.any_port = true;
-        let server = Server::start(config).unwrap();
-        Fixture { server }
-    };
+    let start = || start_from(&file);
 
     let server = start();
     let mut client = server.client();

@@ -1,26 +1,53 @@
 //! A server in this process, and a client whose commands and replies are single lines of text.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
+use tempfile::TempDir;
 use unstale_cache_server::{Config, Server, words};
-use unstale_tests::wait_until;
+use unstale_tests::{scratch, wait_until};
 
-use crate::wire::{Frame, Wire, encode};
+use crate::wire::{Frame, Wire, Word, encode, words};
 
 pub struct Fixture {
     pub server: Server,
+    /// Its `dir`, unless the flags named another.
+    _scratch: TempDir,
 }
 
-/// Takes redis-server's flags. There are three threads unless they say otherwise.
+/// Takes redis-server's flags. There are three threads and no save rules unless they say otherwise.
 pub fn start(flags: &str) -> Fixture {
-    let words = split(&format!("--io-threads 3 {flags}"));
+    try_start(flags).unwrap()
+}
+
+pub fn try_start(flags: &str) -> Result<Fixture, String> {
+    launch(None, flags)
+}
+
+pub fn start_from(file: &Path) -> Fixture {
+    launch(Some(file), "").unwrap()
+}
+
+fn launch(file: Option<&Path>, flags: &str) -> Result<Fixture, String> {
+    let scratch = scratch("cache");
+    let dir = file.and_then(Path::parent).unwrap_or(scratch.path());
+    let file = file
+        .map(|file| file.display().to_string())
+        .unwrap_or_default();
+    let words = split(&format!(
+        "{file} --io-threads 3 --save '' --dir {} {flags}",
+        dir.display()
+    ));
     let words = words
         .into_iter()
         .map(|word| String::from_utf8(word).unwrap());
     let mut config = Config::from_args(&words.collect::<Vec<_>>()).unwrap();
-    config.any_port = true;
-    let server = Server::start(config).unwrap();
-    Fixture { server }
+    config.any_port = !flags.contains("--port");
+    let server = Server::start(config).map_err(|error| error.to_string())?;
+    Ok(Fixture {
+        server,
+        _scratch: scratch,
+    })
 }
 
 fn split(line: &str) -> Vec<Vec<u8>> {
@@ -34,6 +61,23 @@ impl Fixture {
 
     pub fn client(&self) -> Client {
         Client(Wire::connect(self.port()))
+    }
+
+    /// The commands that a replica is sent while `work` runs.
+    pub fn effects_of(&self, work: impl FnOnce()) -> Vec<Vec<Word>> {
+        let mut replica = self.client();
+        replica.send("SYNC");
+        replica.0.receive_snapshot().unwrap();
+        work();
+        self.client().call("PUBLISH the end");
+        let commands = std::iter::repeat_with(|| {
+            let command = replica.0.receive().unwrap();
+            Vec::from_iter(command.items().iter().map(|word| word.text().to_vec()))
+        });
+        let effects = commands.take_while(|command| *command != words("PUBLISH the end"));
+        effects
+            .filter(|command| !matches!(&*command[0], b"PING" | b"REPLCONF"))
+            .collect()
     }
 }
 
@@ -92,7 +136,11 @@ impl Client {
         self.info()[name].parse().unwrap()
     }
 
-    pub fn wait_for(&mut self, stat: &str, value: usize) {
-        wait_until(&format!("{stat} is {value}"), || self.stat(stat) == value);
+    #[track_caller]
+    pub fn wait_for(&mut self, field: &str, value: impl ToString) {
+        let value = value.to_string();
+        wait_until(&format!("{field} is {value}"), || {
+            self.info().get(field) == Some(&value)
+        });
     }
 }

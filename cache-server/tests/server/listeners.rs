@@ -4,10 +4,9 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use unstale_cache_server::{Config, Server};
 use unstale_tests::{Certificates, RedisVersion, free_port};
 
-use crate::fixture::start;
+use crate::fixture::{start, try_start};
 
 /// The reply, or `None` if redis-cli could not get one.
 fn cli(arguments: &str) -> Option<String> {
@@ -24,11 +23,7 @@ fn tls_flags(port: u16, own: &Certificates) -> String {
 }
 
 fn start_error(flags: &str) -> String {
-    let flags: Vec<_> = flags.split(' ').map(String::from).collect();
-    Server::start(Config::from_args(&flags).unwrap())
-        .err()
-        .unwrap()
-        .to_string()
+    try_start(flags).err().unwrap()
 }
 
 #[test]
@@ -133,6 +128,6 @@ fn a_server_that_cannot_listen_says_why() {
     assert!(start_error("--port 0").starts_with("there is nothing to listen on"));
     assert_eq!(
         start_error("--tls-port 1"),
-        "tls-cert-file: is required with tls-port"
+        "tls-cert-file: is required for TLS"
     );
 }

@@ -16,5 +16,6 @@ mod listeners;
 mod memory;
 mod oracle;
 mod real_clients;
+mod replication;
 mod scripting;
 mod wire;

@@ -113,6 +113,14 @@ impl Wire {
         Frame::read(&mut self.0)
     }
 
+    /// Reads what a primary sends after SYNC: a length, and that many bytes with no line end.
+    pub fn receive_snapshot(&mut self) -> io::Result<Vec<u8>> {
+        let mut line = String::new();
+        while line.trim().is_empty() && self.0.read_line(&mut line)? > 0 {}
+        let mut bytes = vec![0; line.trim()[1..].parse().map_err(io::Error::other)?];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
+    }
+
     /// Stops sending, and waits for the server to close the connection.
     pub fn finish(mut self) -> io::Result<()> {
         self.0.get_ref().shutdown(std::net::Shutdown::Write)?;

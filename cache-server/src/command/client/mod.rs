@@ -83,8 +83,7 @@ fn pause(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn unpause(cx: &mut Context, _: Args) -> Result {
-    cx.server.pause.end();
-    cx.server.clients.all().iter().for_each(|peer| peer.wake());
+    cx.server.unpause();
     cx.reply.ok();
     Ok(())
 }

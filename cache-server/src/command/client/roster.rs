@@ -5,7 +5,9 @@ use super::tracking::redirect_id;
 use crate::clients::{Marks, Peer};
 use crate::number::parse_i64;
 
-const FLAG_LETTERS: [(Marks, char); 9] = [
+const FLAG_LETTERS: [(Marks, char); 11] = [
+    (Marks::PRIMARY, 'M'),
+    (Marks::REPLICA, 'S'),
     (Marks::MONITOR, 'O'),
     (Marks::SUBSCRIBED, 'P'),
     (Marks::BLOCKED, 'b'),
@@ -66,9 +68,12 @@ type Filter<'a> = Box<dyn Fn(&Peer) -> bool + 'a>;
 
 fn of_type(name: &[u8]) -> Result<Filter<'static>> {
     match &*Keyword::of(name) {
-        "normal" => Ok(Box::new(|peer| !peer.has(Marks::SUBSCRIBED))),
+        "normal" => Ok(Box::new(|peer| {
+            !peer.has(Marks::SUBSCRIBED | Marks::PRIMARY | Marks::REPLICA)
+        })),
         "pubsub" => Ok(Box::new(|peer| peer.has(Marks::SUBSCRIBED))),
-        "master" | "replica" | "slave" => Ok(Box::new(|_| false)),
+        "master" => Ok(Box::new(|peer| peer.has(Marks::PRIMARY))),
+        "replica" | "slave" => Ok(Box::new(|peer| peer.has(Marks::REPLICA))),
         _ => Err(Error::new(format!(
             "ERR Unknown client type '{}'",
             lossy(name)

@@ -25,8 +25,8 @@ enum Change {
 }
 
 impl Change {
-    fn for_deadline(deadline: i64, now: i64) -> Self {
-        if deadline <= now {
+    fn for_deadline(deadline: i64, db: &Db) -> Self {
+        if db.has_come(deadline) {
             Change::Delete
         } else {
             Change::ExpireAt(deadline)
@@ -113,7 +113,7 @@ fn expire(cx: &mut Context, mut args: Args, unit: Unit) -> Result {
     let key = hash_key(cx, &mut args)?;
     let deadline = field_deadline(&mut args, unit, cx.db.now())?;
     let (condition, fields) = Condition::parse_with_fields(args)?;
-    let change = Change::for_deadline(deadline, cx.db.now());
+    let change = Change::for_deadline(deadline, &cx.db);
     change_fields(cx, key, fields, change, |reply, hash, field| {
         let outcome = match change {
             _ if hash.get(field).is_none() => NO_FIELD,
@@ -176,7 +176,7 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result {
     let key = hash_key(cx, &mut args)?;
     let options = AccessOptions::parse(args, Access::Get, cx.db.now())?;
     let change = match options.ttl {
-        Some(Ttl::At(deadline)) => Change::for_deadline(deadline, cx.db.now()),
+        Some(Ttl::At(deadline)) => Change::for_deadline(deadline, &cx.db),
         _ => Change::Persist,
     };
     change_fields(cx, key, options.fields, change, |reply, hash, field| {
@@ -198,6 +198,10 @@ fn hsetex(cx: &mut Context, mut args: Args) -> Result {
         return Ok(());
     }
 
+    let expiry = match options.ttl {
+        Some(Ttl::At(deadline)) => Some((deadline, Change::for_deadline(deadline, &cx.db))),
+        _ => None,
+    };
     let limits = Limits::from(&**cx.config);
     let hash = cx.db.write_or_create(key, Hash::default)?;
     for pair in pairs.chunks(2) {
@@ -206,13 +210,13 @@ fn hsetex(cx: &mut Context, mut args: Args) -> Result {
             Some(_) => hash.insert_keeping_deadline(pair[0], pair[1], &limits),
         };
     }
-    let Some(Ttl::At(deadline)) = options.ttl else {
+    let Some((deadline, change)) = expiry else {
         let keep = options.ttl.map(|_| b"KEEPTTL".as_slice());
         log_hsetex(&mut cx.db, key, keep.as_slice(), pairs);
         cx.db.changed(key, Event::hash("hset"));
         return Ok(());
     };
-    let change = Change::for_deadline(deadline, now);
+
     for field in fields() {
         change.apply(hash, field);
     }

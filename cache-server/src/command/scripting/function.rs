@@ -9,9 +9,6 @@ use crate::engine::unix_nanos;
 use crate::script::{Libraries, Library, OnConflict};
 use crate::{glob, rdb};
 
-/// The RDB opcode that comes before a library's code.
-const LIBRARY_OPCODE: u8 = 245;
-
 fn fcall<const READ_ONLY: bool>(cx: &mut Context, args: Args) -> Result {
     let (argv, scripts) = (args.all(), &cx.server.scripts);
     let mut libraries = scripts.libraries.lock();
@@ -167,7 +164,7 @@ fn dump(cx: &mut Context, _: Args) -> Result {
     let libraries = cx.server.scripts.libraries.lock();
     let payload = rdb::seal(rdb::VERSION, cx.config.rdbcompression, |out| {
         libraries.all().try_for_each(|library| {
-            out.bytes(&[LIBRARY_OPCODE])?;
+            out.bytes(&[rdb::opcode::LIBRARY])?;
             out.string(&library.code)
         })
     });
@@ -182,7 +179,7 @@ fn read_payload(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
     ))?;
     let (mut input, mut sources) = (rdb::Reader::new(body), Vec::new());
     while let Ok(opcode) = input.byte() {
-        if opcode != LIBRARY_OPCODE {
+        if opcode != rdb::opcode::LIBRARY {
             return Err(Error::fixed("ERR given type is not a function"));
         }
         let source = input.string();

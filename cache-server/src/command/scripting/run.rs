@@ -1,12 +1,12 @@
 //! Runs a script on behalf of a client: which commands it may call, and when it must stop.
 
 use crate::command::prelude::*;
-use crate::engine::{gate, unix_nanos};
+use crate::engine::{Paused, gate, unix_nanos};
 use crate::resp::Mark;
 use crate::script::{BusyScript, Failure, Handle, Host, Interpreter, Invocation, ScriptFlags};
+use crate::standing::Condition;
 use crate::stats::CommandStat;
 
-const NO_REPLICAS: Error = Error::fixed("NOREPLICAS Not enough good replicas to write.");
 const KILLED: Error = Error::fixed("ERR Script killed by user with SCRIPT KILL...");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,8 +64,7 @@ fn check_flags(cx: &Context, request: &Request) -> Result {
         Some(flags) if cx.is_out_of_memory() && !flags.contains(ScriptFlags::ALLOW_OOM) => {
             Err(Error::OOM)
         }
-        Some(_) if cx.config.min_replicas_to_write > 0 => Err(NO_REPLICAS),
-        Some(_) => Ok(()),
+        Some(_) => cx.check_standing(WRITE | STALE),
     }
 }
 
@@ -165,6 +164,9 @@ impl Run<'_, '_> {
         if command.flags.contains(NOSCRIPT) {
             return Err(Error::fixed("ERR This command is not allowed from script"));
         }
+        if self.cx.db.caller.replays {
+            return Ok(());
+        }
         gate::admit_from_script(self.cx, command, argv)?;
         let (declared, writes) = (self.request.flags, command.flags.contains(WRITE));
         let no_writes = declared.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
@@ -175,11 +177,9 @@ impl Run<'_, '_> {
             ));
         }
         // Once a script has written, refusing it would leave its work half done.
-        if declared.is_none() && !self.has_written {
-            if writes && self.cx.config.min_replicas_to_write > 0 {
-                return Err(NO_REPLICAS);
-            }
-            if command.flags.contains(DENYOOM) && self.cx.is_out_of_memory() {
+        if !self.has_written {
+            self.cx.check_standing(command.flags)?;
+            if declared.is_none() && command.flags.contains(DENYOOM) && self.cx.is_out_of_memory() {
                 return Err(Error::OOM);
             }
         }
@@ -194,7 +194,8 @@ impl Run<'_, '_> {
     fn check_in(&mut self, now_ns: i64, will_write: bool) -> bool {
         let ran_ms = (now_ns / 1_000_000 - self.cx.db.now()).max(0) as u64;
         let threshold_ms = self.cx.config.busy_reply_threshold_ms;
-        if !self.is_busy && threshold_ms > 0 && ran_ms >= threshold_ms {
+        if !self.is_busy && threshold_ms > 0 && ran_ms >= threshold_ms && !self.cx.db.caller.replays
+        {
             self.declare_busy(ran_ms);
         }
         if self.is_busy
@@ -264,7 +265,16 @@ impl Host for Run<'_, '_> {
     }
 
     fn may_continue(&mut self) -> bool {
-        self.is_stopped |= self.cx.server.stopping.is_cancelled();
+        let server = self.cx.server;
+        // One that has written gets as long to finish as any script does.
+        if server.stopping.is_cancelled() && (self.is_busy || !self.has_written) {
+            self.is_stopped = true;
+            if self.has_written {
+                server.standing.set(Condition::HALF_WRITTEN, true);
+                (server.pause).begin(Paused::Everything, i64::MAX, self.cx.db.now());
+                self.cx.db.disown_unit();
+            }
+        }
         self.check_in(unix_nanos(), false)
     }
 }

@@ -95,7 +95,7 @@ struct Append<'a> {
 }
 
 impl<'a> Append<'a> {
-    fn parse(mut args: Args<'a>, limits: &Limits) -> Result<Self> {
+    fn parse(mut args: Args<'a>, limits: &Limits, is_replayed: bool) -> Result<Self> {
         let (mut trim, mut may_create, mut sender) = (TrimOptions::default(), true, None);
         let mut id = NewId::Automatic;
         while let (Some(argument), Some(word)) = (args.peek(), args.keyword()) {
@@ -115,6 +115,9 @@ impl<'a> Append<'a> {
                     break;
                 }
             }
+        }
+        if is_replayed {
+            trim.drop_limit();
         }
         let trimming = trim.finish(false, limits.stream_block_entries)?;
         let pairs = args.rest();
@@ -141,7 +144,8 @@ impl<'a> Append<'a> {
 
 fn xadd(cx: &mut Context, mut args: Args) -> Result {
     let (limits, now_ms) = (Limits::from(&**cx.config), cx.db.now() as u64);
-    let (key, append) = (args.bytes()?, Append::parse(args, &limits)?);
+    let key = args.bytes()?;
+    let append = Append::parse(args, &limits, cx.db.caller.replays)?;
     if !append.may_create && cx.db.write::<Stream>(key)?.is_none() {
         cx.reply.null();
         return Ok(());

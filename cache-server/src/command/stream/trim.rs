@@ -43,6 +43,11 @@ impl TrimOptions {
         Ok(true)
     }
 
+    /// A primary logs an approximate trim as an exact one, and leaves the LIMIT in.
+    pub fn drop_limit(&mut self) {
+        self.limit = None;
+    }
+
     /// Checks the options together, and gives the trimming that they ask for, if any.
     pub fn finish(self, required: bool, block_entries: usize) -> Result<Option<Trimming>> {
         let problem = match (self.to, self.limit) {
@@ -134,6 +139,9 @@ fn xtrim(cx: &mut Context, mut args: Args) -> Result {
         if !options.parse_one(&word, &mut args)? {
             return Err(Error::SYNTAX);
         }
+    }
+    if cx.db.caller.replays {
+        options.drop_limit();
     }
     let trimming = options.finish(true, cx.config.stream_node_max_entries)?;
     let mut removed = 0;

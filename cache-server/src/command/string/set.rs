@@ -109,7 +109,7 @@ enum Order {
 /// Stores one string, and logs that with no condition or relative time.
 #[inline]
 fn store(db: &mut Db, key: &[u8], value: &[u8], ttl: Ttl, order: Order) {
-    if matches!(ttl, Ttl::At(deadline) if deadline <= db.now()) {
+    if matches!(ttl, Ttl::At(deadline) if db.has_come(deadline)) {
         db.delete(key);
         return db.log_as(&[b"DEL", key]);
     }

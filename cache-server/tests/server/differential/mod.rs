@@ -4,6 +4,7 @@
 mod comparison;
 mod fuzz;
 mod grammar;
+mod interop;
 mod payloads;
 mod script;
 mod subject;

@@ -48,7 +48,7 @@ fn a_script_that_has_written_stops_only_with_the_server() {
     wait_until_busy(&mut operator);
     assert!(operator.text("SCRIPT KILL").starts_with("UNKILLABLE"));
     operator.send("SHUTDOWN NOSAVE");
-    server.server.wait();
+    server.server.wait().unwrap();
     operator.expect_closed();
 }
 

@@ -5,11 +5,9 @@ mod functions;
 mod libraries;
 mod sandbox;
 
-use std::sync::mpsc;
-
 use crate::fixture::start;
 use crate::oracle::Pair;
-use crate::wire::{Word, encode, words};
+use crate::wire::{Word, words};
 
 fn eval(script: &str, arguments: &[&[u8]]) -> Vec<Word> {
     let start = [b"EVAL", script.as_bytes(), b"0"];
@@ -145,15 +143,10 @@ fn scripts_on_several_threads_are_atomic() {
 #[test]
 fn a_script_is_logged_as_its_effects() {
     let server = start("");
-    let (sender, log) = mpsc::channel();
-    assert!((server.server).follow_effects(move |bytes| _ = sender.send(bytes.to_vec())));
     let script = "redis.call('SET', 'a', 1) redis.call('get', 'a') redis.call('incr', 'a') error()";
-    server.client().0.call(&eval(script, &[]));
-    let effects = ["SELECT 0", "MULTI", "SET a 1", "incr a", "EXEC"];
-    let expected = effects.map(|line| encode(&words(line))).concat();
-    let logged: Vec<_> = log.try_iter().flatten().collect();
+    let logged = server.effects_of(|| _ = server.client().0.call(&eval(script, &[])));
     assert_eq!(
-        logged.escape_ascii().to_string(),
-        expected.escape_ascii().to_string()
+        logged,
+        ["SELECT 0", "MULTI", "SET a 1", "incr a", "EXEC"].map(words)
     );
 }

@@ -1,5 +1,7 @@
 //! Turns the `tls-*` directives into rustls's settings.
 
+mod any_name;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,9 +11,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, ServerSessionMemoryCache, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig, SupportedProtocolVersion, version};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion, version};
 
 use crate::config::{Config, TlsClientAuth};
+use any_name::AnyName;
 
 /// The session cache is allocated in one piece.
 const MOST_SESSIONS: usize = 1 << 20;
@@ -32,29 +35,84 @@ fn unreadable(directive: &'static str, path: &Path, error: impl Display) -> TlsE
     fault(directive, format!("cannot use {}: {error}", path.display()))
 }
 
+/// A certificate and its key.
+struct Identity {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    key_file: PathBuf,
+}
+
+impl Identity {
+    fn read(config: &Config, files: [(&'static str, &Path); 2]) -> Result<Self, TlsError> {
+        let required = |(directive, path)| {
+            (config.resolve(path)).ok_or_else(|| fault(directive, "is required for TLS"))
+        };
+        let chain = certificates(files[0].0, &required(files[0])?)?;
+        let key_file = required(files[1])?;
+        let key = PrivateKeyDer::from_pem_file(&key_file)
+            .map_err(|error| unreadable(files[1].0, &key_file, error))?;
+        Ok(Self {
+            chain,
+            key,
+            key_file,
+        })
+    }
+
+    fn of_server(config: &Config) -> Result<Self, TlsError> {
+        let (chain, key) = (&config.tls_cert_file, &config.tls_key_file);
+        Self::read(config, [("tls-cert-file", chain), ("tls-key-file", key)])
+    }
+
+    fn of_client(config: &Config) -> Result<Self, TlsError> {
+        let (chain, key) = (&config.tls_client_cert_file, &config.tls_client_key_file);
+        match config.resolve(chain) {
+            Some(_) => Self::read(
+                config,
+                [
+                    ("tls-client-cert-file", chain),
+                    ("tls-client-key-file", key),
+                ],
+            ),
+            None => Self::of_server(config),
+        }
+    }
+}
+
+/// For connections to other servers. Gives `None` unless `tls-replication` is on.
+pub fn client_config(config: &Config) -> Result<Option<Arc<ClientConfig>>, TlsError> {
+    if !config.tls_replication {
+        return Ok(None);
+    }
+    let (identity, roots) = (Identity::of_client(config)?, authorities(config)?);
+    if roots.is_empty() {
+        let problem = "needs an authority from tls-ca-cert-file or tls-ca-cert-dir";
+        return Err(fault("tls-replication", problem));
+    }
+    let provider = Arc::new(provider(&config.tls_ciphersuites)?);
+    let verifier = AnyName::new(roots, &provider);
+    let tls = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&versions(&config.tls_protocols)?)
+        .map_err(|error| fault("tls-protocols", error))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_client_auth_cert(identity.chain, identity.key)
+        .map_err(|error| unreadable("tls-replication", &identity.key_file, error))?;
+    Ok(Some(Arc::new(tls)))
+}
+
 /// Reads the certificates and the key. Gives `None` when there is no TLS port.
 pub fn server_config(config: &Config) -> Result<Option<Arc<ServerConfig>>, TlsError> {
     if config.tls_port == 0 {
         return Ok(None);
     }
-    let required = |directive, path| {
-        (config.resolve(path)).ok_or_else(|| fault(directive, "is required with tls-port"))
-    };
-    let chain = certificates(
-        "tls-cert-file",
-        &required("tls-cert-file", &config.tls_cert_file)?,
-    )?;
-    let key_file = required("tls-key-file", &config.tls_key_file)?;
-    let key = PrivateKeyDer::from_pem_file(&key_file)
-        .map_err(|error| unreadable("tls-key-file", &key_file, error))?;
-
+    let identity = Identity::of_server(config)?;
     let provider = Arc::new(provider(&config.tls_ciphersuites)?);
     let mut tls = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions(&config.tls_protocols)?)
         .map_err(|error| fault("tls-protocols", error))?
         .with_client_cert_verifier(client_verifier(config, provider)?)
-        .with_single_cert(chain, key)
-        .map_err(|error| unreadable("tls-key-file", &key_file, error))?;
+        .with_single_cert(identity.chain, identity.key)
+        .map_err(|error| unreadable("tls-key-file", &identity.key_file, error))?;
     tls.ignore_client_order = config.tls_prefer_server_ciphers;
     tls.session_storage = match (config.tls_session_caching, config.tls_session_cache_size) {
         (false, _) => Arc::new(NoServerSessionStorage {}),
@@ -124,13 +182,7 @@ fn client_verifier(
     if config.tls_auth_clients == TlsClientAuth::No {
         return Ok(WebPkiClientVerifier::no_client_auth());
     }
-    let mut roots = RootCertStore::empty();
-    if let Some(file) = config.resolve(&config.tls_ca_cert_file) {
-        roots.add_parsable_certificates(certificates("tls-ca-cert-file", &file)?);
-    }
-    if let Some(dir) = config.resolve(&config.tls_ca_cert_dir) {
-        roots.add_parsable_certificates(hashed_certificates(&dir)?);
-    }
+    let roots = authorities(config)?;
     let mut verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
     if config.tls_auth_clients == TlsClientAuth::Optional {
         verifier = verifier.allow_unauthenticated();
@@ -140,6 +192,17 @@ fn client_verifier(
             "needs an authority from tls-ca-cert-file or tls-ca-cert-dir, unless it is no";
         fault("tls-auth-clients", problem)
     })
+}
+
+fn authorities(config: &Config) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    if let Some(file) = config.resolve(&config.tls_ca_cert_file) {
+        roots.add_parsable_certificates(certificates("tls-ca-cert-file", &file)?);
+    }
+    if let Some(dir) = config.resolve(&config.tls_ca_cert_dir) {
+        roots.add_parsable_certificates(hashed_certificates(&dir)?);
+    }
+    Ok(roots)
 }
 
 /// As with OpenSSL, only files named by `openssl rehash`, such as `1a2b3c4d.0`, are trusted.

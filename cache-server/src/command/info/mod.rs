@@ -1,6 +1,9 @@
 //! INFO, with Redis's names for whatever means the same here.
 
-use std::fmt::{Display, Write};
+mod durability;
+mod report;
+
+use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
@@ -8,6 +11,8 @@ use crate::REDIS_VERSION;
 use crate::clients::{Marks, Topic};
 use crate::engine::unix_nanos;
 use crate::stats::{CommandStat, Stat};
+use durability::{persistence, replication, syncs};
+use report::Report;
 
 pub const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -30,37 +35,6 @@ const SECTIONS: [Section; 11] = [
     ("Cluster", true, |_, out| out.field("cluster_enabled", 0)),
     ("Keyspace", true, keyspace),
 ];
-
-#[derive(Default)]
-struct Report(String);
-
-impl Report {
-    fn field(&mut self, name: impl Display, value: impl Display) {
-        let _ = write!(self.0, "{name}:{value}\r\n");
-    }
-
-    /// A size, and the same again for people.
-    fn bytes(&mut self, name: &str, bytes: usize) {
-        self.field(name, bytes);
-        let power = bytes.checked_ilog(1024).unwrap_or(0) as usize;
-        let (size, unit) = (
-            bytes as f64 / 1024f64.powi(power as i32),
-            &"BKMGTPE"[power..=power],
-        );
-        let decimals = if power == 0 { 0 } else { 2 };
-        self.field(
-            format_args!("{name}_human"),
-            format_args!("{size:.decimals$}{unit}"),
-        );
-    }
-
-    fn ratio(&mut self, name: &str, part: usize, whole: usize) {
-        self.field(
-            name,
-            format_args!("{:.2}", part as f64 / whole.max(1) as f64),
-        );
-    }
-}
 
 fn server(cx: &Context, out: &mut Report) {
     let (server, uptime) = (cx.server, cx.server.started.elapsed().as_secs());
@@ -92,7 +66,7 @@ fn server(cx: &Context, out: &mut Report) {
 fn clients(cx: &Context, out: &mut Report) {
     let (peers, interest) = (cx.server.clients.all(), cx.db.interest());
     let count = |marks| peers.iter().filter(|peer| peer.has(marks)).count();
-    out.field("connected_clients", peers.len());
+    out.field("connected_clients", peers.len() - count(Marks::REPLICA));
     out.field("maxclients", cx.config.maxclients);
     out.field("blocked_clients", count(Marks::BLOCKED | Marks::POSTPONED));
     out.field("tracking_clients", count(Marks::TRACKING));
@@ -138,7 +112,10 @@ fn memory(cx: &Context, out: &mut Report) {
     out.ratio("allocator_frag_ratio", heap.active, heap.allocated);
     out.field("allocator_frag_bytes", heap.waste());
     out.ratio("mem_fragmentation_ratio", resident, used);
-    out.field("mem_not_counted_for_evict", backlog);
+    out.field(
+        "mem_not_counted_for_evict",
+        backlog + server.keyspace.outbound_bytes(),
+    );
     out.field("mem_clients_normal", backlog);
     out.field("mem_allocator", "jemalloc");
     out.field(
@@ -160,18 +137,6 @@ fn scripts(cx: &Context, out: &mut Report) {
     ] {
         out.field(name, gauge.load(Relaxed));
     }
-}
-
-fn persistence(cx: &Context, out: &mut Report) {
-    out.field("loading", 0);
-    out.field("async_loading", 0);
-    out.field(
-        "rdb_changes_since_last_save",
-        cx.server.stats.total(Stat::Changes),
-    );
-    out.field("rdb_bgsave_in_progress", 0);
-    out.field("aof_enabled", 0);
-    out.field("aof_rewrite_in_progress", 0);
 }
 
 fn stats(cx: &Context, out: &mut Report) {
@@ -212,6 +177,7 @@ fn stats(cx: &Context, out: &mut Report) {
     for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(denials) {
         out.field(format_args!("acl_access_denied_{reason}"), count);
     }
+    syncs(cx, out);
     let pubsub = &server.clients.pubsub;
     out.field("pubsub_channels", pubsub.name_count(Topic::Channel));
     out.field("pubsub_patterns", pubsub.name_count(Topic::Pattern));
@@ -222,17 +188,6 @@ fn stats(cx: &Context, out: &mut Report) {
         "tracking_total_prefixes",
         server.clients.broadcasts.prefix_count(),
     );
-}
-
-fn replication(cx: &Context, out: &mut Report) {
-    out.field("role", "master");
-    out.field("connected_slaves", 0);
-    out.field("master_failover_state", "no-failover");
-    out.field("master_replid", &cx.server.replication_id);
-    out.field("master_replid2", "0".repeat(40));
-    out.field("master_repl_offset", 0);
-    out.field("second_repl_offset", -1);
-    out.field("repl_backlog_active", 0);
 }
 
 fn cpu(_: &Context, out: &mut Report) {

@@ -1,0 +1,97 @@
+//! A snapshot of everything at one moment, as a series of bytes.
+
+use crate::REDIS_VERSION;
+use crate::engine::{Context, Shared};
+use crate::persistence::{Error, Result};
+use crate::rdb::{Encoder, Seal};
+use crate::standing::Condition;
+
+/// All that comes before the keys. Needs exclusive mode.
+fn head(cx: &Context) -> Vec<u8> {
+    let (server, mut out) = (cx.server, Encoder::new(cx.config));
+    let mut fields = vec![
+        ("redis-ver", REDIS_VERSION.to_owned()),
+        ("unstale-ver", env!("CARGO_PKG_VERSION").to_owned()),
+        ("ctime", (cx.db.now() / 1000).to_string()),
+        ("used-mem", server.meter.used_bytes().to_string()),
+    ];
+    if let Some(position) = server.keyspace.effects.history(|it| it.position()) {
+        fields.push(("repl-stream-db", position.db.to_string()));
+        fields.push(("repl-id", position.id));
+        fields.push(("repl-offset", position.offset.to_string()));
+    }
+    out.header();
+    for (name, value) in fields {
+        out.field(name, value.as_bytes());
+    }
+    for library in server.scripts.libraries.lock().all() {
+        out.library(&library.code);
+    }
+    for db in 0..server.keyspace.databases {
+        let census = cx.db.census(db);
+        if census.keys > 0 {
+            out.select(db);
+            out.sizes(census.keys, census.expiring);
+        }
+    }
+    std::mem::take(out.bytes())
+}
+
+/// Takes a snapshot while nothing else runs. Needs exclusive mode.
+pub fn take_now(cx: &Context, mut sink: impl FnMut(&[u8]) -> Result) -> Result {
+    let mut seal = Seal::default();
+    let mut write = |bytes: &[u8]| {
+        seal.add(bytes);
+        sink(bytes)
+    };
+    write(&head(cx))?;
+    cx.db.record_all(cx.config, write)?;
+    sink(&seal.finish())
+}
+
+/// Takes a snapshot while clients go on. `at_cut` runs in exclusive mode, at the moment that it shows.
+pub fn take(
+    cx: &mut Context,
+    at_cut: impl FnOnce(&Context),
+    mut sink: impl FnMut(&[u8]) -> Result,
+) -> Result {
+    let server = cx.server;
+    let has_begun = cx.enter_exclusive_mode()
+        && !server
+            .standing
+            .has(Condition::SYNCING | Condition::HALF_WRITTEN)
+        && cx.db.begin_capture(cx.config);
+    if !has_begun {
+        cx.db.unlock();
+        return Err(Error::Interrupted);
+    }
+    at_cut(cx);
+    let mut pieces = vec![head(cx)];
+    cx.db.unlock();
+
+    // After a failure the walk still goes to its end, which leaves the tables ready for the next.
+    let (mut seal, mut outcome) = (Seal::default(), Ok(()));
+    let mut stripes: Vec<usize> = (0..server.keyspace.stripe_count()).collect();
+    while let Some(&stripe) = stripes.first() {
+        let records = outcome.is_ok();
+        let is_done = cx.patiently(|cx| cx.db.capture_some(stripe, records.then_some(&mut pieces)));
+        stripes.rotate_left(1);
+        if is_done.ok_or(Error::Interrupted)? {
+            stripes.pop();
+        }
+        for piece in pieces.drain(..) {
+            seal.add(&piece);
+            outcome = outcome.and_then(|()| sink(&piece));
+        }
+        server.meter.publish();
+    }
+    outcome.and_then(|()| sink(&seal.finish()))
+}
+
+/// Lets a sink give up when the server stops.
+pub fn unless_stopping(server: &Shared) -> Result {
+    match server.stopping.is_cancelled() {
+        true => Err(Error::Interrupted),
+        false => Ok(()),
+    }
+}

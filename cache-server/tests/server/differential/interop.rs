@@ -1,0 +1,186 @@
+//! Generated data travels between this server and real ones, in both directions: by snapshot, by
+//! append-only file, and by replication.
+
+use std::path::Path;
+use std::process::Command;
+
+use unstale_tests::{Redis, RedisVersion, install, scratch};
+
+use super::script::{Rule, Step, rules};
+use super::subject::{Subject, contents};
+use super::{generate, prelude, rounds};
+use crate::fixture::{Client, Fixture, start};
+use crate::replication::await_same_offset;
+use crate::wire::{Wire, show, words};
+
+const LIBRARY: &str = "#!lua name=l\nredis.register_function('f', function() return 1 end)";
+const QUICK_SYNC: [&str; 2] = ["--repl-diskless-sync-delay", "0"];
+
+fn client(port: u16) -> Client {
+    Client(Wire::connect(port))
+}
+
+/// Adds generated commands to what the server has. With `later`, also those that Redis 7.2 lacks.
+fn write(port: u16, seed: u64, later: bool) {
+    let all = rules();
+    let chosen: Vec<&Rule> = all
+        .iter()
+        .filter(|rule| later || !rule.is("later"))
+        .collect();
+    let mut subject = Subject::connect(port);
+    subject.run(&prelude(seed)[1..]);
+    subject.run(&[Step::exact(&format!("SELECT {}", seed % 2))]);
+    subject.run(&generate(&all, &chosen, seed, 400).concat());
+    (subject.wire).call(&[words("FUNCTION LOAD REPLACE"), vec![LIBRARY.into()]].concat());
+}
+
+#[track_caller]
+fn assert_same(original: u16, copy: u16) {
+    let [mut original, mut copy] = [original, copy].map(Subject::connect);
+    let mut compared = 0;
+    for db in 0..16 {
+        let mut reads = vec![Step::exact(&format!("SELECT {db}"))];
+        original.run(&reads);
+        let keys = original.keys();
+        compared += keys.len();
+        reads.extend(contents(&keys, "XRANGE * - +"));
+        for key in keys {
+            let mut pending = Step::exact("XPENDING key g");
+            pending.command[1] = key;
+            reads.push(pending);
+        }
+        for ((step, expected), got) in reads.iter().zip(original.run(&reads)).zip(copy.run(&reads))
+        {
+            let command = show(&step.command);
+            assert!(
+                step.comparison.agree(&got, &expected),
+                "{command}\n{got:?}\n{expected:?}"
+            );
+        }
+    }
+    assert!(compared > 0);
+}
+
+fn follow(replica: u16, primary: u16) {
+    client(replica).check(&format!("REPLICAOF 127.0.0.1 {primary}"), "+OK");
+    await_same_offset(primary, replica);
+}
+
+/// Lets a server have data before and after its append-only file gets its base.
+fn write_files(port: u16, seed: u64) {
+    write(port, seed, false);
+    let mut client = client(port);
+    client.check("CONFIG SET appendonly yes appendfsync always", "+OK");
+    client.wait_for("aof_rewrites", 1);
+    client.wait_for("aof_rewrite_in_progress", 0);
+    write(port, seed + 1, false);
+    client.check("SAVE", "+OK");
+}
+
+/// Starts a server on each kind of file in `dir`.
+fn loaders<T>(dir: &Path, start: impl Fn(&[&str]) -> T) -> [T; 2] {
+    ["no", "yes"]
+        .map(|appendonly| start(&["--dir", dir.to_str().unwrap(), "--appendonly", appendonly]))
+}
+
+fn ours(flags: &[&str]) -> Fixture {
+    start(&flags.join(" "))
+}
+
+#[test]
+fn files_travel_to_and_from_redis_and_valkey() {
+    for (version, seed) in RedisVersion::ALL
+        .into_iter()
+        .flat_map(|it| rounds(2).map(move |seed| (it, 2 * seed)))
+    {
+        let theirs = Redis::start(version, &[]);
+        write_files(theirs.port(), seed);
+        for copy in loaders(theirs.directory(), ours) {
+            assert_same(theirs.port(), copy.port());
+            copy.client().check("FCALL f 0", ":1");
+        }
+        let dir = scratch("files");
+        let original = start(&format!("--dir {}", dir.path().display()));
+        write_files(original.port(), seed);
+        for copy in loaders(dir.path(), |flags| Redis::start(version, flags)) {
+            assert_same(original.port(), copy.port());
+            client(copy.port()).check("FCALL f 0", ":1");
+        }
+    }
+}
+
+#[test]
+fn a_stream_passes_through_this_server_and_back_to_redis_and_valkey() {
+    for version in RedisVersion::ALL {
+        let later = version == RedisVersion::V8_8;
+        let [first, last] = [(); 2].map(|()| Redis::start(version, &QUICK_SYNC));
+        let middle = start(if later { "--rdb-format redis-7.4" } else { "" });
+        let [first, middle, last] = [first.port(), middle.port(), last.port()];
+        write(first, 100, later);
+        follow(middle, first);
+        follow(last, middle);
+        let check = |primary, replicas: [u16; 2], seed| {
+            write(primary, seed, later);
+            for replica in replicas {
+                await_same_offset(primary, replica);
+                assert_same(primary, replica);
+            }
+        };
+        rounds(6).for_each(|seed| check(first, [middle, last], seed));
+
+        // Moving in and back out again takes no second snapshot.
+        client(first).check(&format!("FAILOVER TO 127.0.0.1 {middle}"), "+OK");
+        client(middle).wait_for("role", "master");
+        rounds(6).for_each(|seed| check(middle, [first, last], 50 + seed));
+        client(middle).check(&format!("FAILOVER TO 127.0.0.1 {first}"), "+OK");
+        client(first).wait_for("role", "master");
+        check(first, [middle, last], 101);
+        assert_eq!(
+            [first, middle].map(|port| client(port).stat("sync_full")),
+            [1, 1]
+        );
+    }
+}
+
+#[test]
+fn redis_6_2_is_followed_and_its_files_are_read() {
+    let program = Command::new(install("redis-6.2").join("bin/redis-server"));
+    let old = Redis::start_program(program, &["--appendonly", "yes", "--appendfsync", "always"]);
+    let replica = start("");
+    write(old.port(), 0, false);
+    follow(replica.port(), old.port());
+    write(old.port(), 1, false);
+    await_same_offset(old.port(), replica.port());
+    assert_same(old.port(), replica.port());
+    old.query::<()>(&["SAVE"]);
+    for copy in loaders(old.directory(), ours) {
+        assert_same(old.port(), copy.port());
+    }
+}
+
+#[test]
+fn field_deadlines_and_filters_leave_as_the_format_says() {
+    let fill = ["HSET h a 1 b 2", "HPEXPIREAT h 4000000000000 FIELDS 1 a"];
+    for (format, version, deadline) in [
+        ("redis-7.0", RedisVersion::V8_8, -1),
+        ("redis-7.4", RedisVersion::V8_8, 4_000_000_000_000_i64),
+        ("valkey-9.0", RedisVersion::Valkey, 4_000_000_000_000),
+    ] {
+        let (ours, theirs) = (
+            start(&format!("--rdb-format {format}")),
+            Redis::start(version, &QUICK_SYNC),
+        );
+        ours.client()
+            .pipeline(fill.into_iter().chain(["BF.ADD seen x"]));
+        follow(theirs.port(), ours.port());
+        let (mut reader, expected) = (client(theirs.port()), format!("*[:{deadline}, :-1]"));
+        reader.check("KEYS *", "*[$h]");
+        reader.check("HPEXPIRETIME h FIELDS 2 a b", &expected);
+
+        let returned = start("");
+        follow(returned.port(), theirs.port());
+        returned
+            .client()
+            .check("HPEXPIRETIME h FIELDS 2 a b", &expected);
+    }
+}
