@@ -8,6 +8,7 @@ mod lifecycle;
 mod reload;
 mod sweep;
 mod tail;
+mod topologies;
 
 use unstale_tests::{
     Deployment, Kafka, MySql, MySqlVersion, Outcome, Redis, RedisVersion, unique, wait_until,

@@ -4,6 +4,8 @@ use redis::{ErrorKind, RedisError};
 
 use super::options::CacheOptions;
 
+const FULL: &str = "max number of clients";
+
 /// Why a cache cannot be used, for start-up and `check`.
 #[derive(Debug, thiserror::Error)]
 #[error("cache `{cache}`: {failure}")]
@@ -39,10 +41,14 @@ pub enum Failure {
 impl Failure {
     pub(super) fn of(address: &impl std::fmt::Display, error: &RedisError) -> Self {
         let cause = match (error.code(), error.detail()) {
+            _ if error.kind() == ErrorKind::AuthenticationFailed => sign_in_refusal(error).into(),
             (Some(code), Some(detail)) => format!("{code} {detail}"),
             _ => error.to_string(),
         };
         let describe = |mend: &str| format!("{address}: {cause}; {mend}");
+        if cause.contains(FULL) {
+            return Self::Outage(describe("raise its maxclients"));
+        }
         let is_bad_account = error.kind() == ErrorKind::AuthenticationFailed
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
         if is_bad_account {
@@ -59,16 +65,36 @@ impl Failure {
             Some("NOPERM") => Self::Refused(describe(
                 "the account needs +unlink +scan +info +select +hget +hset on the mapped keys and on ~unstale:*",
             )),
-            Some(_) if cause.contains("max number of clients") => {
-                Self::Outage(describe("raise its maxclients"))
-            }
             Some(_) => Self::Refused(describe("check the cache's settings")),
-            None if cause.contains("certificate")
-                || error.kind() == ErrorKind::InvalidClientConfig =>
-            {
+            None if is_about_tls(&cause) || error.kind() == ErrorKind::InvalidClientConfig => {
                 Self::Refused(describe("check the cache's URL and TLS settings"))
             }
             None => Self::Outage(describe("check that it is running, and its address")),
         }
     }
+}
+
+/// A server's answer to AUTH can quote any part of the password, so none of it is repeated.
+fn sign_in_refusal(error: &RedisError) -> &'static str {
+    let says = |words| error.detail().is_some_and(|it| it.contains(words));
+    match error.code() {
+        _ if says("unknown command") => "it has no AUTH command, so it takes no password",
+        _ if says("without any password") || says("no password is set") => "it has no password",
+        _ if says(FULL) => "max number of clients reached",
+        Some("DENIED") => "it is in protected mode",
+        _ => "it refused the user or the password",
+    }
+}
+
+/// The client reports a bad PEM file, a key of another certificate and the server's refusal of
+/// ours as I/O errors, like a broken connection.
+fn is_about_tls(cause: &str) -> bool {
+    let signs = [
+        "certificate",
+        "PEM",
+        "private key",
+        "KeyMismatch",
+        "fatal alert",
+    ];
+    signs.iter().any(|sign| cause.contains(sign))
 }

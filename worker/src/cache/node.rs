@@ -11,8 +11,8 @@ use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo,
-    FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline, RedisError, RedisResult,
-    TlsCertificates, Value,
+    FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline, ProtocolVersion, RedisError,
+    RedisResult, TlsCertificates, Value,
 };
 use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
@@ -41,7 +41,9 @@ impl Dialer {
         let info = url
             .into_connection_info()
             .map_err(|_| Failure::Refused(unreadable.into()))?;
-        let mut settings = info.redis_settings().clone().set_skip_set_lib_name();
+        // RESP3 would send the password in HELLO, whose refusal looks like any other error.
+        let settings = info.redis_settings().clone().set_skip_set_lib_name();
+        let mut settings = settings.set_protocol(ProtocolVersion::RESP2);
         if let Some(password) = password {
             settings = settings.set_password(password);
         }
