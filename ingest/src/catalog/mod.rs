@@ -139,12 +139,14 @@ impl Catalog {
         Ok(true)
     }
 
-    /// Whether statement-format DML on this name may change other tables too.
-    pub async fn writes_elsewhere(&self, name: &TableName) -> Result<bool> {
+    /// Whether statement-format DML on this name may change other tables too, and where the
+    /// binlog ended when that was so.
+    pub async fn writes_elsewhere(&self, name: &TableName) -> Result<(bool, Position)> {
         let mut connection = self.endpoint.connect().await?;
-        let writes = connection.writes_elsewhere(name).await;
+        let writes = connection.may_write_elsewhere(name).await?;
+        let horizon = connection.binlog_end().await?;
         connection.close().await;
-        writes
+        Ok((writes, horizon))
     }
 
     async fn mapped_tables(&self, connection: &mut Connection) -> Result<Vec<TableName>> {

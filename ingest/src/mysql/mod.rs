@@ -4,6 +4,7 @@ mod connection;
 mod dump;
 mod foreign_key;
 mod lock;
+mod programs;
 mod punctuation;
 mod status;
 mod tables;

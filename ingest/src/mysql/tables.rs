@@ -115,7 +115,7 @@ pub(crate) fn folded(name: TableName, folds_names: bool) -> TableName {
     }
 }
 
-fn parameters(name: &TableName) -> Vec<Value> {
+pub(super) fn parameters(name: &TableName) -> Vec<Value> {
     vec![name.database.as_str().into(), name.table.as_str().into()]
 }
 
@@ -227,19 +227,6 @@ impl Connection {
         let primary =
             parts.filter_map(|[_, _, key, _, column]| (key == "PRIMARY").then_some(column));
         Ok(primary.collect())
-    }
-
-    /// Whether a write that uses this name may change other tables: it is a view or a stored
-    /// function, or has a trigger that the account can see.
-    pub async fn writes_elsewhere(&mut self, name: &TableName) -> Result<bool> {
-        let sql = "SELECT 1 FROM information_schema.TABLES \
-                   WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND TABLE_TYPE = 'VIEW' \
-                   UNION ALL SELECT 1 FROM information_schema.TRIGGERS \
-                   WHERE EVENT_OBJECT_SCHEMA = ? AND EVENT_OBJECT_TABLE = ? \
-                   UNION ALL SELECT 1 FROM information_schema.ROUTINES \
-                   WHERE ROUTINE_SCHEMA = ? AND ROUTINE_NAME = ? AND ROUTINE_TYPE = 'FUNCTION'";
-        let values = [(); 3].map(|()| parameters(name)).concat();
-        Ok(!self.rows_with(sql, values).await?.is_empty())
     }
 }
 

@@ -33,6 +33,9 @@ pub(crate) struct Checkpoint {
     pub prepared: Vec<(Xid, Vec<StoredMessage>)>,
     /// The servers that had not shown everything before `position`, and are owed a sweep.
     pub owed: BTreeSet<String>,
+    /// Where the binlog ended when a statement was last found to use no trigger, view or function.
+    /// It may have used one that was dropped before there.
+    pub programs_horizon: Position,
 }
 
 fn checkpoint_key(source: &str) -> String {

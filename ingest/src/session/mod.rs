@@ -159,6 +159,7 @@ async fn starting_point(
             );
             checkpoint.position = server.binlog_end().await?;
             checkpoint.prepared.clear();
+            checkpoint.programs_horizon = Position::default();
             Ok((checkpoint, Beginning::AfterGap))
         }
     }

@@ -192,8 +192,8 @@ impl Alteration<'_, '_> {
     }
 
     fn rename(&mut self) -> Option<()> {
-        if self.p.eat("COLUMN") {
-            let old = self.column_name();
+        if self.p.at("COLUMN") {
+            let old = self.rewritten_column();
             self.p.eat("TO");
             self.renamed_from(old);
         } else if !self.p.eat("INDEX KEY") {

@@ -82,6 +82,9 @@ pub(super) fn drop(p: &mut Parser) -> Option<Statement> {
         p.eat_phrase("IF EXISTS");
         return Some(Statement::DropDatabase(p.name()?));
     }
+    if p.at("FUNCTION TRIGGER VIEW") {
+        return Some(Statement::DropProgram);
+    }
     if !p.eat("TABLE TABLES") {
         return is_harmless(p).then_some(Statement::Harmless);
     }

@@ -30,6 +30,8 @@ pub enum Statement {
     XaRollback(Xid),
     /// Changes no row and no table: accounts, views, routines, savepoints, temporary tables.
     Harmless,
+    /// Drops a trigger, a view or a function, which earlier statements may have written through.
+    DropProgram,
     /// A write in statement format, with every name in it that may be a target or a function.
     /// Views, triggers and stored functions can carry it to other tables.
     Dml(Vec<TableName>),
@@ -38,6 +40,17 @@ pub enum Statement {
     DropDatabase(String),
     /// May have changed any table in any way.
     Unknown,
+}
+
+impl Statement {
+    /// Whether a trigger, a view or a function may have gone from under its name.
+    pub fn may_remove_programs(&self) -> bool {
+        let removes = |it: &TableChange| matches!(it.action, Action::Drop | Action::RenameTo(_));
+        match self {
+            Self::Ddl(changes) => changes.iter().any(removes),
+            other => matches!(other, Self::DropProgram | Self::DropDatabase(_)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

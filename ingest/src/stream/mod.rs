@@ -70,8 +70,10 @@ pub(crate) struct Translator {
     flavor: Flavor,
     folds_names: bool,
     has_seen_statements: bool,
-    /// Which names in such statements are views or functions, or have triggers.
+    /// Which names in such statements may be views or functions, or have triggers.
     writes_elsewhere: HashMap<TableName, bool>,
+    /// As in [`Checkpoint`].
+    programs_horizon: Position,
     /// When the latest transaction was written, in seconds by the server's clock.
     pub latest_timestamp: u32,
 }
@@ -97,6 +99,7 @@ impl Translator {
             folds_names: server.folds_names,
             has_seen_statements: false,
             writes_elsewhere: HashMap::new(),
+            programs_horizon: from.programs_horizon,
             latest_timestamp: 0,
             context,
         }
@@ -293,6 +296,7 @@ impl Translator {
         let checkpoint = Checkpoint {
             position: self.position().clone(),
             prepared: self.xa.stored(self.context.log.max_message_bytes() / 2),
+            programs_horizon: self.programs_horizon.clone(),
             ..Checkpoint::default()
         };
         Some(Candidate {

@@ -55,7 +55,10 @@ impl Translator {
             // It may have made a view or a trigger.
             self.writes_elsewhere.clear();
         }
-        if statement == Statement::Harmless {
+        if statement.may_remove_programs() && self.programs_horizon.has_reached(&self.here()) {
+            self.catalog.sweep_everything(Reason::Statement);
+        }
+        if matches!(statement, Statement::Harmless | Statement::DropProgram) {
             return Ok(());
         }
         // Reading definitions can take a while, and earlier rows should not wait for it.
@@ -89,8 +92,8 @@ impl Translator {
         if !std::mem::replace(&mut self.has_seen_statements, true) {
             tracing::warn!(
                 source = self.context.source(),
-                "a session logs its writes as statements. They sweep the mapped tables that they \
-                 name, and their triggers are seen only with the TRIGGER privilege. \
+                "a session logs its writes as statements. Each sweeps every mapped table, or \
+                 only those that it reaches if the account has SELECT and TRIGGER on *.*. \
                  Have that session use binlog_format=ROW"
             );
         }
@@ -98,7 +101,7 @@ impl Translator {
             let name = folded(name, self.folds_names);
             let writes_elsewhere = match self.writes_elsewhere.get(&name) {
                 Some(known) => *known,
-                None => self.catalog.writes_elsewhere(&name).await?,
+                None => self.look_for_programs(&name).await?,
             };
             if self.catalog.tracks(&name) && self.catalog.entry(&name).is_none() {
                 self.catalog.recheck(&name, &self.progress.here()).await?;
@@ -113,6 +116,14 @@ impl Translator {
             self.writes_elsewhere.insert(name, writes_elsewhere);
         }
         Ok(())
+    }
+
+    async fn look_for_programs(&mut self, name: &TableName) -> Result<bool> {
+        let (writes_elsewhere, horizon) = self.catalog.writes_elsewhere(name).await?;
+        if !writes_elsewhere {
+            self.programs_horizon = horizon;
+        }
+        Ok(writes_elsewhere)
     }
 
     pub(super) async fn start_xa(&mut self) -> Result<()> {

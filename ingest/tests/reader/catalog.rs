@@ -1,7 +1,7 @@
 //! Which DDL sweeps, what workers are told of tables, and following new mappings.
 
 use unstale_schemas::state::{Published, published_key};
-use unstale_tests::{MySql, MySqlVersion, wait_until};
+use unstale_tests::{MySql, MySqlVersion, on_exclusive_servers, wait_until};
 
 use crate::rig::{Rig, SOURCE, USER_RULE, USERS, insert};
 
@@ -27,6 +27,7 @@ fn redefining_a_column_sweeps_only_if_its_values_may_change() {
         ),
         ("MODIFY name VARCHAR(5)", true),
         ("MODIFY id INT(4) ZEROFILL", true),
+        ("RENAME COLUMN name TO title", true),
     ] {
         rig.session(mysql)
             .execute(&format!("ALTER TABLE users {alteration}"));
@@ -37,18 +38,21 @@ fn redefining_a_column_sweeps_only_if_its_values_may_change() {
 #[test]
 fn a_statement_sweeps_its_table_and_a_view_sweeps_all() {
     // Not a shared server, where every other test's tables would be swept too.
-    let mysql = &MySql::start(MySqlVersion::V8_4, &[]);
-    let schema = format!(
-        "{USERS}; CREATE TABLE teams LIKE users; CREATE TABLE other LIKE users;
-         CREATE TABLE hidden LIKE users; CREATE VIEW shown AS SELECT * FROM hidden"
-    );
-    let rules = format!("{USER_RULE}[[rule]]\ntable = '$db.teams'\ndelete = ['team:{{id}}']");
-    let mut rig = Rig::new(mysql, &schema, &rules).started();
-    let mut session = rig.session(mysql);
-    session.execute("SET binlog_format = STATEMENT; INSERT INTO other (id) VALUES (1); INSERT INTO users (id) VALUES (1)");
-    assert_eq!(rig.settle().swept_tables(), ["users"]);
-    session.execute("INSERT INTO shown (id) VALUES (1)");
-    assert_eq!(rig.settle().swept_tables(), ["teams", "users"]);
+    on_exclusive_servers(&[MySqlVersion::V8_4], |mysql| {
+        let schema = format!(
+            "{USERS}; CREATE TABLE teams LIKE users; CREATE TABLE other LIKE users;
+             CREATE TABLE hidden LIKE users; CREATE VIEW shown AS SELECT * FROM hidden;
+             GRANT TRIGGER ON * TO {}",
+            MySql::USER
+        );
+        let rules = format!("{USER_RULE}[[rule]]\ntable = '$db.teams'\ndelete = ['team:{{id}}']");
+        let mut rig = Rig::new(mysql, &schema, &rules).started();
+        let mut session = rig.session(mysql);
+        session.execute("SET binlog_format = STATEMENT; INSERT INTO other (id) VALUES (1); INSERT INTO users (id) VALUES (1)");
+        assert_eq!(rig.settle().swept_tables(), ["users"]);
+        session.execute("INSERT INTO shown (id) VALUES (1)");
+        assert_eq!(rig.settle().swept_tables(), ["teams", "users"]);
+    });
 }
 
 #[test]
@@ -80,15 +84,16 @@ fn separators_are_found_by_a_pass_and_then_by_the_stream() {
 
 #[test]
 fn a_sweep_goes_out_again_when_a_pass_finds_that_it_fell_short() {
-    let mysql = MySql::shared(MySqlVersion::V8_4);
-    let mut rig = Rig::new(mysql, USERS, NAME_RULE).started();
-    let mut session = rig.session(mysql);
-    session.execute("TRUNCATE users");
-    let seen = rig.settle();
-    assert!(seen.deletes("name:bob") && !seen.deletes("name:bob:session"));
+    on_exclusive_servers(&[MySqlVersion::V8_4], |mysql| {
+        let mut rig = Rig::new(mysql, USERS, NAME_RULE).started();
+        let mut session = rig.session(mysql);
+        session.execute("TRUNCATE users");
+        let seen = rig.settle();
+        assert!(seen.deletes("name:bob") && !seen.deletes("name:bob:session"));
 
-    session.execute("SET binlog_format = STATEMENT; INSERT INTO users VALUES (1, 'a:b', 0)");
-    rig.until("the wider sweep", |seen| seen.deletes("name:a:b"));
+        session.execute("SET binlog_format = STATEMENT; INSERT INTO users VALUES (1, 'a:b', 0)");
+        rig.until("the wider sweep", |seen| seen.deletes("name:a:b"));
+    });
 }
 
 #[test]

@@ -87,6 +87,20 @@ fn compressed_transactions_are_unpacked() {
     });
 }
 
+/// Starts under an account that has TRIGGER, by a role.
+fn start_seeing_triggers(site: &mut Site, mapping: &str) {
+    let preposition = if site.is_mariadb() { "FOR" } else { "TO" };
+    site.execute(&format!(
+        "CREATE USER IF NOT EXISTS sighted IDENTIFIED BY 'pw'; CREATE ROLE IF NOT EXISTS sight;
+         GRANT REPLICATION SLAVE, REPLICATION CLIENT, SELECT ON *.* TO sighted;
+         GRANT TRIGGER ON shop.* TO sight; GRANT sight TO sighted;
+         SET DEFAULT ROLE sight {preposition} sighted"
+    ));
+    let port = site.mysql.port();
+    let url = format!("source.url = 'mysql://sighted:pw@127.0.0.1:{port}'");
+    site.start_with(mapping, |deployment| deployment.with(&url));
+}
+
 #[test]
 fn a_write_in_statement_format_sweeps_its_table_and_is_counted() {
     let writes = [
@@ -103,9 +117,9 @@ fn a_write_in_statement_format_sweeps_its_table_and_is_counted() {
                 "CREATE TABLE t{n} (id INT PRIMARY KEY, v INT); INSERT INTO t{n} VALUES (1, 0)"
             ));
         }
-        site.start(&rule("shop.t{n:int}", "t{n}:{id}"));
+        start_seeing_triggers(site, &rule("shop.t{n:int}", "t{n}:{id}"));
         site.execute("SET binlog_format = STATEMENT");
-        site.check("UPDATE plain SET id = 2", "", "t0:1");
+        site.check("UPDATE plain SET id = ABS(2)", "", "t0:1");
         let file = site.mysql.data_directory().join("rows.tsv");
         for (n, write) in writes.iter().enumerate() {
             let sql = write
@@ -145,14 +159,27 @@ fn a_statement_reaches_tables_that_it_does_not_name() {
             site.execute(&format!(
                 "{USERS}; CREATE TABLE plain (id INT); {definition}"
             ));
-            // Nothing shows a table's triggers to an account without this grant.
-            site.execute(&format!("GRANT TRIGGER ON shop.plain TO {}", MySql::USER));
             site.start(&users_rule());
             site.check(
                 &format!("SET binlog_format = STATEMENT; {write}"),
                 "id:1 email:d",
                 "id:x",
             );
+        });
+    }
+}
+
+#[test]
+fn a_trigger_that_the_account_can_see_sweeps_even_if_it_is_gone_by_the_time_it_is_read() {
+    for afterwards in ["DO 0", "DROP TRIGGER g", "DROP TABLE plain"] {
+        on_each(&BOTH_FAMILIES, |site| {
+            site.execute(&format!(
+                "{USERS}; CREATE TABLE plain (id INT);
+                 CREATE TRIGGER g AFTER INSERT ON plain FOR EACH ROW UPDATE users SET v = 1"
+            ));
+            start_seeing_triggers(site, &users_rule());
+            let write = "SET binlog_format = STATEMENT; INSERT INTO plain VALUES (1)";
+            site.check_while_stopped(&format!("{write}; {afterwards}"), "id:1 email:d", "id:x");
         });
     }
 }
