@@ -14,10 +14,10 @@ use crate::{
     stream::Translator,
 };
 
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(250);
 /// The server sends a heartbeat twice a second. Ticks are counted, and not time, because time also
 /// passes while we wait for the log.
-const SILENT_TICKS: u32 = 80;
+const SILENT_TICKS: u32 = 32;
 /// Keeps a flood of other tables' events from holding a row back.
 const EVENTS_PER_BATCH: usize = 20_000;
 

@@ -29,8 +29,8 @@ use crate::lane::new_log_id;
 use crate::{Error, Event, Lane, Message, Result, Topic};
 
 /// How soon another process's writes are seen. This process's own are seen at once.
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
-const LOOKS_PER_TRIM: u32 = 10;
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+const LOOKS_PER_TRIM: u32 = 4;
 const RETENTION: Retention = Retention {
     age: Duration::from_secs(3600),
     bytes: 1 << 30,
