@@ -4,7 +4,6 @@ use std::{io, path::Path};
 
 use serde::{Deserialize, Serialize};
 use unstale_schemas::{
-    now_ms,
     record::{Header, Kind, Sweep, encode},
     table::Table,
 };
@@ -24,12 +23,8 @@ pub(crate) struct StoredMessage(Lane, String, String);
 impl Message {
     pub fn sweep(source: &str, table: Table, reason: &str, is_swap: bool) -> Self {
         let sweep = Sweep {
-            id: format!("{:08x}", fastrand::u32(..)),
-            source: source.to_owned(),
-            table,
-            reason: reason.to_owned(),
-            requested_ms: now_ms(),
             is_swap,
+            ..Sweep::new(source, table, reason)
         };
         Self {
             lane: Topic::Control.lane(0),

@@ -79,6 +79,20 @@ pub struct Sweep {
     pub is_swap: bool,
 }
 
+impl Sweep {
+    /// A request made now, under a new id.
+    pub fn new(source: &str, table: Table, reason: &str) -> Self {
+        Self {
+            id: format!("{:08x}", fastrand::u32(..)),
+            source: source.to_owned(),
+            table,
+            reason: reason.to_owned(),
+            requested_ms: crate::now_ms(),
+            is_swap: false,
+        }
+    }
+}
+
 /// Keys that a cache refused to delete, to be tried again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deletions {

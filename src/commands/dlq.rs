@@ -8,7 +8,7 @@ use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Kind, Subject
 use unstale_transport::{Event, Lane, Log, Message, Topic};
 
 use super::output::{ago, counted, say};
-use super::pending::{attach, uncommitted};
+use super::pending::{attach, unfinished_messages};
 use crate::arguments::DlqCommand;
 use crate::settings::Settings;
 
@@ -58,7 +58,7 @@ fn letter(message: &Message) -> DeadLetter {
 }
 
 async fn list(log: &Log, as_json: bool) -> Result<()> {
-    let mut cursor = uncommitted(log, LETTERS).await?;
+    let mut cursor = unfinished_messages(log, LETTERS).await?;
     let (last, mut count) = (LastReplay::load(log)?, 0);
     while let Some(messages) = cursor.next().await? {
         for letter in messages.iter().filter_map(|message| last.left_out(message)) {

@@ -15,9 +15,9 @@ pub async fn attach(settings: &Settings) -> Result<Log> {
     })
 }
 
-/// The messages that the lane's subscribers have not committed.
-pub async fn uncommitted(log: &Log, lane: Lane) -> Result<Cursor> {
-    let committed = log.committed(lane).await?.unwrap_or(0);
+/// The messages that the lane's subscribers have not committed, or still owe to a cache.
+pub async fn unfinished_messages(log: &Log, lane: Lane) -> Result<Cursor> {
+    let finished = unstale_worker::standing(log, lane).await?.finished_before;
     let held = log.bounds(lane).await?;
-    Ok(log.read(lane, committed.max(held.start)..held.end).await?)
+    Ok(log.read(lane, finished.max(held.start)..held.end).await?)
 }

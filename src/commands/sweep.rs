@@ -8,12 +8,13 @@ use unstale_schemas::mapping::{Mappings, Mode, TablePattern};
 use unstale_schemas::now_ms;
 use unstale_schemas::problem::nearest;
 use unstale_schemas::record::{self, Header, Kind, Sweep};
-use unstale_schemas::state::cancelled_key;
+use unstale_schemas::state::{Swept, cancelled_key};
 use unstale_schemas::table::Table;
 use unstale_transport::{Lane, Log, Topic};
+use unstale_worker::standing;
 
 use super::output::{ago, counted, say};
-use super::pending::{attach, uncommitted};
+use super::pending::{attach, unfinished_messages};
 use crate::arguments::{SweepArguments, SweepCommand, SweepStart};
 use crate::settings::Settings;
 use crate::{mapping_files, verify};
@@ -48,16 +49,10 @@ pub async fn run(settings: &Settings, arguments: SweepArguments) -> Result<()> {
 
 async fn start(settings: &Settings, log: &Log, request: &SweepStart) -> Result<()> {
     let mappings = mapping_files::load(settings)?;
-    let mut lines = Vec::new();
+    let (mut lines, mut swept) = (Vec::new(), Vec::new());
     for (source, table) in choose(settings, &mappings, log, request)? {
-        let sweep = Sweep {
-            id: format!("{:08x}", fastrand::u32(..)),
-            source,
-            table,
-            reason: "asked for by an operator".to_owned(),
-            requested_ms: now_ms(),
-            is_swap: false,
-        };
+        swept.push(Swept::one(&table).entry(&source));
+        let sweep = Sweep::new(&source, table, "asked for by an operator");
         let header = record::encode(&Header::new(Kind::Sweep, &sweep.source));
         log.append(CONTROL, &header, &record::encode(&sweep))
             .await?;
@@ -71,10 +66,11 @@ async fn start(settings: &Settings, log: &Log, request: &SweepStart) -> Result<(
             sweep.id, sweep.source, sweep.table.name
         ));
     }
-    let end = log.flush().await?.get(&CONTROL).copied();
+    let end = log.flush().await?.get(&CONTROL).copied().unwrap_or(0);
+    log.store().put_many(&swept).await?;
     lines.iter().try_for_each(say)?;
     if request.wait {
-        while log.committed(CONTROL).await? < end {
+        while !standing(log, CONTROL).await?.has_finished(end) {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         say("finished")?;
@@ -127,7 +123,7 @@ fn choose(
 /// By id. A sweep is sent again when a slow replica catches up, and counts once.
 async fn unfinished(log: &Log) -> Result<BTreeMap<String, Sweep>> {
     let mut sweeps = BTreeMap::new();
-    let mut cursor = uncommitted(log, CONTROL).await?;
+    let mut cursor = unfinished_messages(log, CONTROL).await?;
     while let Some(messages) = cursor.next().await? {
         for message in messages {
             if Header::parse(&message.header).is_ok_and(|header| header.kind == Kind::Sweep)

@@ -1,5 +1,8 @@
 //! The fill guard, from a commit in MySQL to the included server.
 
+use std::time::Instant;
+
+use unstale_schemas::FILL_WINDOW;
 use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
 
 use crate::UNSTALE;
@@ -135,4 +138,27 @@ fn an_option_that_redis_cannot_honour_is_refused() {
         !outcome.status.success() && outcome.stderr.contains("`grace` of the rule at"),
         "{outcome:?}"
     );
+}
+
+#[test]
+fn a_restarted_worker_leaves_the_marker_behind_the_probations() {
+    let cache = Redis::start_included(UNSTALE, &[]);
+    let mapping = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']";
+    let (deployment, execute) = deploy(&cache, mapping);
+    let unstale = deployment.start("run");
+    wait_until("the rule to be registered", || {
+        let why = cache.query::<String>(&["UNSTALE", "WHY", "user:1"]);
+        why.contains("users")
+    });
+    let marker = || {
+        let key = cache.keys("unstale:marker:*").pop_first().unwrap();
+        cache.query::<String>(&["HGET", &key, "changes.0"])
+    };
+    let (before, changed) = (marker(), Instant::now());
+    cache.fill(["user:1"]);
+    execute("DELETE FROM DB.users WHERE id = 1");
+    wait_until("the key to go", || cache.keys("user:*").is_empty());
+    assert!(unstale.terminate().success());
+    unstale.restart();
+    assert!(marker() == before || changed.elapsed() > 2 * FILL_WINDOW);
 }

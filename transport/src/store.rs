@@ -57,7 +57,8 @@ impl Store {
         self.write(vec![change(key, value)?]).await
     }
 
-    /// Writes in order, with one wait. A crash can leave the later entries unwritten.
+    /// Writes in order, with one wait. A crash can leave the later entries unwritten. A value
+    /// that is `null` in JSON, such as `()`, removes its entry.
     pub async fn put_many<T: Serialize + Sync>(&self, entries: &[(String, T)]) -> Result<()> {
         let changes = entries.iter().map(|(key, value)| change(key, value));
         self.write(changes.collect::<Result<_>>()?).await

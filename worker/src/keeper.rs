@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 use unstale_schemas::FILL_WINDOW;
+use unstale_schemas::state::{Swept, catalog_prefix};
 use unstale_transport::Lane;
 
 use crate::cache::{Cache, Failure, Layout, Member, Places};
@@ -61,7 +62,7 @@ impl Keeper {
         let mut account: Account = interpreter
             .log
             .store()
-            .get(&account_key(lane))?
+            .get(&Account::key(lane))?
             .unwrap_or_default();
         account.keep_caches(|name| {
             interpreter
@@ -153,7 +154,7 @@ impl Keeper {
         };
         let account = serde_json::to_value(&*self.account()).expect("an account is plain data");
         // Comparing with the store also mends a late write by the lane's previous worker.
-        let (store, key) = (self.interpreter.log.store(), account_key(self.lane));
+        let (store, key) = (self.interpreter.log.store(), Account::key(self.lane));
         if store.get(&key)?.as_ref() != Some(&account) {
             store.put(&key, &account).await?;
         }
@@ -209,6 +210,11 @@ impl Keeper {
                 self.account().owe(&cache.name, &unknown, owed);
             }
             self.account().know(&cache.name, identity, &unknown);
+        }
+        // The lane's previous worker may have put keys on probation just before it went.
+        let is_new_guard = member.node.has_guard() && !*self.has_looked.borrow();
+        if is_new_guard && let Some(Marker::At(offset)) = self.read_marker(cache, member).await {
+            self.hold_trail_at(offset);
         }
         let finished = self.finished(&self.progress);
         if let Some(offset) = finished.filter(|_| !self.account().owes(&cache.name, &member.places))
@@ -330,7 +336,7 @@ impl Keeper {
         };
         let progress = match replayed {
             Some(progress) => progress,
-            None => self.sweep(&reading, &debt.cache).await,
+            None => self.sweep(&reading, &debt.cache).await?,
         };
         while progress.answered() < progress.next() {
             sleep(INTERVAL / 10).await;
@@ -382,17 +388,25 @@ impl Keeper {
         }
     }
 
-    async fn sweep(&self, reading: &Reading<'_>, cache: &str) -> Arc<Progress> {
+    async fn sweep(&self, reading: &Reading<'_>, cache: &str) -> Result<Arc<Progress>, Error> {
         self.interpreter.metrics.replays.inc();
         warn!(cache, lane = %self.lane, "sweeping every rule, because the log cannot tell what a cache node missed");
+        self.tell_readers().await?;
         let progress = Progress::new(Owed::Everything, self.progress.account.clone());
         self.interpreter
             .everything(reading, progress.take(0, 1))
             .await;
-        progress
+        Ok(progress)
     }
-}
 
-fn account_key(lane: Lane) -> String {
-    format!("account/{lane}")
+    /// After the state is lost, a worker can get here before any table has been catalogued.
+    async fn tell_readers(&self) -> Result<(), Error> {
+        let store = self.interpreter.log.store();
+        store.catch_up().await?;
+        for source in &self.interpreter.sources {
+            let (key, swept) = Swept::all(&store.list(&catalog_prefix(source))?).entry(source);
+            store.put(&key, &swept).await?;
+        }
+        Ok(())
+    }
 }

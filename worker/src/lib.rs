@@ -26,5 +26,6 @@ mod worker;
 pub use cache::{
     CacheError, CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, explain, probe,
 };
+pub use ledger::{Standing, standing};
 pub use tasks::Error;
 pub use worker::{Worker, WorkerOptions};

@@ -16,7 +16,8 @@ use crate::tasks::Error;
 
 const MAX_ATTEMPTS: u32 = 6;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-/// A key may take six times its length in JSON, and a record holds at least one.
+/// JSON may spend six bytes on one of a key, and a record holds a cause too.
+const RECORD_BYTES_PER_KEY_BYTE: usize = 8;
 const KEY_BYTES_PER_RECORD: usize = 32 * 1024;
 
 #[derive(Clone)]
@@ -41,29 +42,37 @@ impl Shortfall {
         if let Some(places) = &outcome.missed {
             holds.owe(&cache.name, places);
         }
-        let Some(longest) = outcome
-            .refused
-            .iter()
-            .map(|refusal| refusal.key.len())
-            .max()
-        else {
+        let room = self.log.max_message_bytes() / RECORD_BYTES_PER_KEY_BYTE;
+        let (refused, too_long): (Vec<_>, Vec<_>) =
+            outcome.refused.iter().partition(|it| it.key.len() < room);
+        too_long.iter().for_each(|it| self.abandon(&cache.name, it));
+        let Some(longest) = refused.iter().map(|it| it.key.len()).max() else {
             return Ok(());
         };
-        for refused in outcome
-            .refused
-            .chunks((KEY_BYTES_PER_RECORD / (longest + 1)).max(1))
-        {
+        let keys_per_record = KEY_BYTES_PER_RECORD.min(room) / (longest + 1);
+        for refused in refused.chunks(keys_per_record.max(1)) {
             self.requeue(&cache.name, db, refused, attempts + 1).await?;
         }
         self.log.flush().await?;
         Ok(())
     }
 
+    /// Failing instead would stop every worker at this key, for good.
+    fn abandon(&self, cache: &str, Refusal { key, cause }: &Refusal) {
+        self.metrics.dead_letters.inc();
+        error!(
+            cache,
+            key_start = printable(&key[..key.len().min(200)]),
+            cause,
+            "the cache refused a key that is too long to keep; mend the cause, then sweep its table"
+        );
+    }
+
     async fn requeue(
         &self,
         cache: &str,
         db: u32,
-        refused: &[Refusal],
+        refused: &[&Refusal],
         attempts: u32,
     ) -> Result<(), Error> {
         let backoff = ExponentialBuilder::new()

@@ -3,13 +3,17 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use unstale_schemas::table::{Table, TableName};
+use unstale_schemas::{
+    state::{Swept, catalog_key, catalog_prefix, swept_prefix},
+    table::{Table, TableName},
+};
 
 use super::{Catalog, Entry};
-use crate::message::Message;
+use crate::{error::Result, message::Message};
 
 /// A statement-format session can ask for the same sweep many times a second.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -117,6 +121,35 @@ impl Catalog {
         for name in known.map(|it| it.name.clone()).collect::<Vec<_>>() {
             self.sweep(&name, reason);
         }
+    }
+
+    /// Makes up for what others did not know when they swept. Everything must have been shared.
+    /// Returns the keys to remove from the store once the sweeps are durable.
+    pub fn follow_up_sweeps(&mut self) -> Result<Vec<String>> {
+        let context = Arc::clone(&self.context);
+        let (store, source) = (context.log.store(), context.source());
+        let mut keys = Vec::new();
+        for (key, swept) in store.list::<Swept>(&swept_prefix(source))? {
+            let (names, known_now) = match &swept.table {
+                Some(name) => {
+                    let table = store.get(&catalog_key(source, name))?.unwrap_or_default();
+                    (vec![name.clone()], Swept::one(&table))
+                }
+                None => {
+                    let tables = store.list::<Table>(&catalog_prefix(source))?;
+                    let names = tables.iter().map(|(_, table)| table.name.clone());
+                    (names.collect(), Swept::all(&tables))
+                }
+            };
+            for name in &names {
+                match swept == known_now {
+                    true => self.note_widening(name),
+                    false => self.sweep(name, Reason::Separators),
+                }
+            }
+            keys.push(key);
+        }
+        Ok(keys)
     }
 
     pub fn has_sweeps(&self) -> bool {

@@ -61,6 +61,7 @@ impl Chores {
     pub async fn run(&mut self, translator: &mut Translator) -> Result<()> {
         // Sweeps asked for now must not wait with an XA transaction's messages.
         if !translator.is_withholding() {
+            self.follow_up_sweeps(translator).await?;
             self.passes.tend(&mut translator.catalog);
             self.recheck_grants(translator).await?;
             translator.publish().await?;
@@ -108,6 +109,17 @@ impl Chores {
             }
         });
         self.context.metrics.lag.set(behind_ms as f64 / 1000.0);
+    }
+
+    async fn follow_up_sweeps(&self, translator: &mut Translator) -> Result<()> {
+        let keys = translator.catalog.follow_up_sweeps()?;
+        if !keys.is_empty() {
+            translator.publish().await?;
+            self.context.log.flush().await?;
+            let removals: Vec<_> = keys.into_iter().map(|key| (key, ())).collect();
+            self.context.log.store().put_many(&removals).await?;
+        }
+        Ok(())
     }
 
     async fn recheck_grants(&mut self, translator: &mut Translator) -> Result<()> {

@@ -1,4 +1,4 @@
-use unstale_tests::Deployment;
+use unstale_tests::{Deployment, wait_until};
 
 use super::{PRODUCTS, Shop, assert_refused, results};
 
@@ -70,4 +70,45 @@ fn through_kafka() {
         &shop,
         shop.deploy_on_kafka(&[PRODUCTS, USERS].concat()),
     );
+}
+
+#[test]
+fn a_sweep_is_unfinished_while_a_cache_is_owed_it() {
+    let shop = Shop::open();
+    let deployment = shop.deploy(PRODUCTS);
+    let unstale = deployment.start("run");
+    shop.cache.fill(["product:1"]);
+    shop.cache.freeze();
+    let waiting = deployment.spawn(&["sweep", "--all", "--wait"]);
+    wait_until("the sweep's offset to be committed", || {
+        unstale.metric("unstale_worker_debts") > 0.0
+            && unstale.metric("unstale_worker_pending_patterns") == 0.0
+    });
+    let listed = results(deployment.run(&["sweep", "list"]));
+    assert!(listed.ends_with("1 sweep unfinished\n"), "{listed}");
+    assert!(waiting.exit_status().is_none());
+    shop.cache.thaw();
+    assert!(waiting.wait_for_exit().success());
+    assert!(!shop.cache.exists("product:1"));
+}
+
+#[test]
+fn lost_state_is_swept_although_the_worker_starts_before_any_table_is_known() {
+    let shop = Shop::open();
+    shop.execute("UPDATE DB.products SET sku = 'a:b' WHERE id = 1");
+    let mapping = "[[rule]]\ntable = 'DB.products'\ndelete = ['product:{id}', 'sku:{sku}']";
+    let deploy = || shop.deploy_on_kafka(mapping).with("deployment = 'shop'");
+    let first = deploy();
+    drop(first.start_pipeline());
+    shop.cache
+        .fill(["product:1", "sku:a:b", "product:1:reviews"]);
+
+    // Another topic holds nothing of the first run.
+    let second = deploy();
+    let worker = second.start("worker");
+    worker.wait_for_log("sweeping every rule");
+    let _reader = second.start("ingest");
+    shop.wait_until_gone("product:1");
+    shop.wait_until_gone("sku:a:b");
+    assert!(shop.cache.exists("product:1:reviews"));
 }

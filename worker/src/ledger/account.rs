@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use unstale_transport::Lane;
 
 use crate::cache::Places;
 
@@ -36,6 +37,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// Where a lane's account is in the store.
+    pub fn key(lane: Lane) -> String {
+        format!("account/{lane}")
+    }
+
     /// Each place keeps only its greatest unpaid debt, so a long outage stays one entry.
     pub fn owe(&mut self, cache: &str, places: &Places, owed: Owed) {
         let mut places = places.clone();

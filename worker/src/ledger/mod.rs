@@ -2,6 +2,8 @@
 
 mod account;
 mod progress;
+mod standing;
 
 pub use account::{Account, Debt, Owed};
 pub use progress::{Hold, Holds, Progress, Ticket};
+pub use standing::{Standing, standing};

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use unstale_schemas::now_ms;
 use unstale_schemas::record::{Header, Key, Subject};
 use unstale_schemas::state::cancelled_key;
-use unstale_tests::{Redis, RedisVersion, eventually, wait_until};
+use unstale_tests::{Redis, RedisVersion, eventually, scratch, wait_until};
 use unstale_transport::Topic;
-use unstale_worker::{CacheOptions, probe};
+use unstale_worker::{CacheOptions, Topology, probe};
 
 use crate::rig::{RULE, Rig, item_keys, redis, rules, target};
 
@@ -223,4 +223,68 @@ fn a_probe_tells_a_wrong_setting_from_an_outage_and_hides_the_password() {
             .unwrap_err()
             .is_outage()
     );
+}
+
+#[test]
+fn a_server_that_echoes_the_password_is_not_quoted() {
+    let files = scratch("socket");
+    let socket = files.path().join("redis.sock").display().to_string();
+    let flags = [
+        &["--rename-command", "AUTH", ""][..],
+        &["--rename-command", "HELLO", ""],
+        &["--unixsocket", &socket],
+    ];
+    let redis = Redis::start(RedisVersion::V7_2, &flags.concat());
+    // The server cuts its echo short, so looking for the whole password would not find it.
+    let password = "hunter2".repeat(30);
+    let url = format!("redis://:{password}@{}", redis.address());
+    let behind_sentinel = CacheOptions {
+        topology: Topology::Sentinel {
+            sentinels: vec![url.clone()],
+            master: "main".into(),
+        },
+        ..CacheOptions::new("default", "redis://unused")
+    };
+    let resp3 = format!("unix://{socket}?pass={password}&protocol=resp3");
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    for options in [url, resp3]
+        .map(|url| CacheOptions::new("default", url))
+        .into_iter()
+        .chain([behind_sentinel])
+    {
+        let error = runtime.block_on(probe(&options, &rules(RULE))).unwrap_err();
+        let text = format!("{error} {error:?}");
+        assert!(
+            text.contains("no AUTH") && !text.contains("hunter"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_full_server_is_an_outage_and_no_wrong_password() {
+    let redis = redis();
+    let mut only_client = redis.connection();
+    let mut limit = redis::cmd("CONFIG");
+    limit.arg(&["SET", "requirepass", "right", "maxclients", "1"]);
+    limit.exec(&mut only_client).unwrap();
+    let options = CacheOptions::new("default", format!("redis://:right@{}", redis.address()));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let error = runtime.block_on(probe(&options, &rules(RULE))).unwrap_err();
+    assert!(error.is_outage(), "{error}");
+}
+
+#[test]
+fn a_refused_key_that_no_message_can_hold_stops_nothing() {
+    let redis = redis();
+    // JSON spends six bytes on each of these, and a template may use a value twice.
+    let mapping = "[[rule]]\ntable = 'shop.items'\ndelete = ['item:{id}', 'twice:{id}:{id}']";
+    let rig = Rig::start(mapping, [restricted(&redis, "~item:*")]);
+    redis.fill(["item:1"]);
+    rig.change_ids(["\u{1}".repeat(100_000)]);
+    wait_until("the key to be given up", || {
+        rig.metric("dead_letters_total") > 0.0
+    });
+    rig.change(1..2);
+    wait_until("the next key", || !redis.exists("item:1"));
 }

@@ -129,11 +129,15 @@ impl Rig {
     }
 
     pub fn change(&self, ids: Range<u32>) {
+        self.change_ids(ids.map(|id| id.to_string()));
+    }
+
+    pub fn change_ids(&self, ids: impl IntoIterator<Item = String>) {
         let mut writer = Writer::new(
             Arc::new(Envelope::new(items(), &["id".into()])),
             Change::Delete,
         );
-        for id in ids.map(|id| id.to_string()) {
+        for id in ids {
             writer.push(|_| Cell::Text(&id));
         }
         let (mut header, mut body) = (Header::new(Kind::Rows, SOURCE), Vec::new());
@@ -144,11 +148,7 @@ impl Rig {
     pub fn sweep(&self, id: &str) {
         let sweep = Sweep {
             id: id.into(),
-            source: SOURCE.into(),
-            table: items(),
-            reason: "test".into(),
-            requested_ms: now_ms(),
-            is_swap: false,
+            ..Sweep::new(SOURCE, items(), "test")
         };
         self.append(
             Topic::Control,
