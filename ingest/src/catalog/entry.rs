@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use unstale_schemas::{
     mapping::Interest,
-    table::{Column, Table, TableName},
+    table::{Column, Table, TableName, same_name},
     value::ColumnType,
 };
 
 use crate::{
     mysql::{Definition, Lookup, PunctuationPass, Searched},
     position::Position,
+    row::Layout,
     separators::Separators,
 };
 
@@ -103,6 +104,14 @@ impl Entry {
             }
         }
         std::mem::replace(&mut self.shared, table) != self.shared
+    }
+
+    /// A column that a rule names and a layout lacks. It may live on under another name, so no
+    /// update can be said to have left it alone.
+    pub fn lost_column(&self, layout: &Layout) -> Option<&String> {
+        let interest = self.interest.as_ref()?;
+        let mut names = interest.columns.keys().chain(&interest.minded);
+        names.find(|name| !layout.columns.iter().any(|it| same_name(&it.name, name)))
     }
 
     fn holds(&self, column: &str) -> Separators {

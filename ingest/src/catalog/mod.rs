@@ -199,6 +199,18 @@ impl Catalog {
             entry.shared = stored.unwrap_or_default();
             entry.shared.name = name.clone();
         }
+        if let Some(column) = entry
+            .definition()
+            .and_then(|it| entry.lost_column(&it.layout))
+        {
+            tracing::error!(
+                source,
+                table = ?name.to_string(),
+                column,
+                "a rule names a column that the table no longer has, so more keys are deleted \
+                 than need be. Correct the mapping, which the next start would refuse"
+            );
+        }
         if entry.share() {
             self.unshared.insert(name.clone());
         }

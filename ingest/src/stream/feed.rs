@@ -247,7 +247,8 @@ impl Own {
             (hasher, key.collect())
         });
         let names = layout.columns.iter().map(|column| column.name.clone());
-        let names = interest.needs_changed.then(|| names.collect());
+        let tells_changed = interest.needs_changed && entry.lost_column(layout).is_none();
+        let names = tells_changed.then(|| names.collect());
         Some(Self {
             width: published.len(),
             outlet: Outlet::new(entry, published, Topic::Changes, names),
@@ -310,11 +311,12 @@ impl Descendant {
         });
         let origins = origins.collect();
         // A generated column may have changed along with the foreign key.
-        let traits = &entry.definition()?.traits;
-        let is_plain = traits
+        let definition = entry.definition()?;
+        let is_plain = (definition.traits)
             .iter()
             .all(|it| matches!(&*it.generator, "" | "auto_increment"));
-        let names = is_plain.then(|| cascade.columns.keys().cloned().collect());
+        let tells_changed = is_plain && entry.lost_column(&definition.layout).is_none();
+        let names = tells_changed.then(|| cascade.columns.keys().cloned().collect());
         Some(Self {
             outlet: Outlet::new(entry, columns, Topic::Control, names),
             change: if cascade.deletes {

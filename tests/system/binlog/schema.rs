@@ -270,3 +270,31 @@ fn a_delete_from_a_versioned_table_is_not_taken_for_an_irrelevant_update() {
         site.check("DELETE FROM t WHERE id = 1", "t:1", "t:2");
     });
 }
+
+#[test]
+fn no_update_is_skipped_once_a_column_that_a_rule_names_has_another_name() {
+    for (renamed, key) in [("price", "t:1"), ("name", "name:a")] {
+        on_each(&[MySqlVersion::V8_4], |site| {
+            site.execute(
+                "CREATE TABLE t (id INT PRIMARY KEY, name CHAR(9), price CHAR(9));
+                 INSERT INTO t VALUES (1, 'a', '1')",
+            );
+            site.start(&(rule("shop.t", "t:{id} name:{name}") + "when_changed = ['price']"));
+            site.check(
+                &format!("ALTER TABLE t RENAME COLUMN {renamed} TO other"),
+                "t:1",
+                "",
+            );
+            site.reader().wait_for_log("no longer has");
+            // The repeats of that sweep would delete the key too, so the rule's counters tell.
+            let named = |site: &Site| {
+                ["keys", "patterns"]
+                    .map(|it| format!("unstale_worker_rule_{it}_total{{rule=\"shop.t\""))
+                    .map(|series| site.reader().metric(&series))
+            };
+            let before = named(site);
+            site.check("UPDATE t SET other = 'b'", key, "");
+            assert_ne!(named(site), before);
+        });
+    }
+}
