@@ -63,32 +63,77 @@ pub fn swept_prefix(source: &str) -> String {
 pub struct Swept {
     /// `None` is every table.
     pub table: Option<TableName>,
-    digest: u64,
+    /// Of the tables' columns, in any order. Tables share 256 slots, which bounds the entry's size.
+    digests: BTreeMap<u8, u64>,
 }
 
 impl Swept {
     pub fn one(table: &Table) -> Self {
-        Self::new(Some(table.name.clone()), table)
+        Self::new(Some(table.name.clone()), [table])
     }
 
     /// Takes the entries under [`catalog_prefix`].
     pub fn all(catalog: &[(String, Table)]) -> Self {
-        Self::new(None, &catalog)
+        Self::new(None, catalog.iter().map(|(_, table)| table))
     }
 
-    fn new(table: Option<TableName>, known: &impl Serialize) -> Self {
-        // Builds that hash differently would only sweep once more.
-        let mut hasher = DefaultHasher::new();
-        hasher.write(&encode(known));
-        let digest = hasher.finish();
-        Self { table, digest }
+    fn new<'a>(table: Option<TableName>, known: impl IntoIterator<Item = &'a Table>) -> Self {
+        let mut digests = BTreeMap::new();
+        for Table { name, columns } in known {
+            for column in columns {
+                *digests.entry(digest(name) as u8).or_default() ^= digest(&(name, column));
+            }
+        }
+        Self { table, digests }
+    }
+
+    /// Whether both are sure to have known the same of a table.
+    pub fn agrees_with(&self, other: &Self, name: &TableName) -> bool {
+        let slot = digest(name) as u8;
+        self.digests.get(&slot) == other.digests.get(&slot)
     }
 
     /// Its key and value in the store.
     pub fn entry(self, source: &str) -> (String, Self) {
         (
-            format!("{}{:016x}", swept_prefix(source), self.digest),
+            format!("{}{:016x}", swept_prefix(source), digest(&self)),
             self,
         )
+    }
+}
+
+/// Builds that hash differently would only sweep once more.
+fn digest(value: &impl Serialize) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&encode(value));
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::Column;
+
+    #[test]
+    fn only_a_table_that_was_unknown_or_has_changed_is_swept_again() {
+        let entry = |name, columns: &[&Column]| {
+            let name = TableName::new("shop", name);
+            let columns = columns.iter().copied().cloned().collect();
+            (catalog_key("main", &name), Table { name, columns })
+        };
+        let (id, sku) = (Column::new("id", "int"), Column::new("sku", "text"));
+        let holding = Column {
+            holds: ":".into(),
+            ..sku.clone()
+        };
+        let then = [entry("moved", &[&id, &sku]), entry("wider", &[&sku])];
+        let now = [
+            entry("moved", &[&sku, &id]),
+            entry("wider", &[&holding]),
+            entry("new", &[&id]),
+        ];
+        let (swept, known) = (Swept::all(&then), Swept::all(&now));
+        let agrees = now.map(|(_, table)| swept.agrees_with(&known, &table.name));
+        assert_eq!(agrees, [true, false, false]);
     }
 }

@@ -142,7 +142,7 @@ impl Catalog {
                 }
             };
             for name in &names {
-                match swept == known_now {
+                match swept.agrees_with(&known_now, name) {
                     true => self.note_widening(name),
                     false => self.sweep(name, Reason::Separators),
                 }
