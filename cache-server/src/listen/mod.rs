@@ -1,6 +1,7 @@
 //! Opens the server's sockets, and tells the system that it is running.
 
 mod accept;
+mod descriptors;
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -41,6 +42,7 @@ impl Drop for Presence {
 }
 
 pub fn start(server: &Arc<Shared>, loops: Loops) -> Result<Presence, ListenError> {
+    descriptors::provide(server);
     let (config, mut presence) = (server.config(), Presence::default());
     let plain = match (config.any_port, config.port) {
         (true, _) => bind_all(&config, 0)?,

@@ -1,7 +1,9 @@
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
-use unstale_tests::{Redis, scratch};
+use unstale_tests::{PATIENCE, Redis, scratch};
 
 fn cache() -> Command {
     let mut command = Command::new(crate::UNSTALE);
@@ -27,6 +29,29 @@ fn it_follows_its_logfile_outlives_a_hangup_and_stops_cleanly() {
             .is_err()
     );
     assert!(server.wait_for_exit().success());
+}
+
+#[test]
+fn it_raises_its_limit_on_open_files_and_refuses_clients_beyond_it() {
+    let mut shell = Command::new("sh");
+    let script = r#"ulimit -Sn 64 && ulimit -Hn 300 && exec "$0" cache "$@""#;
+    shell.args(["-c", script, crate::UNSTALE]);
+    let server = Redis::start_program(shell, &["--io-threads", "2"]);
+    server.wait_for_log("maxclients is lowered");
+    let mut clients = Vec::new();
+    let refusal = loop {
+        let mut client = TcpStream::connect(server.address()).unwrap();
+        client.set_read_timeout(Some(PATIENCE)).unwrap();
+        client.write_all(b"PING\r\n").unwrap();
+        let mut reply = String::new();
+        BufReader::new(&client).read_line(&mut reply).unwrap();
+        match reply.as_str() {
+            "+PONG\r\n" => clients.push(client),
+            _ => break reply,
+        }
+    };
+    assert_eq!(refusal, "-ERR max number of clients reached\r\n");
+    assert!(clients.len() > 200, "{}", clients.len());
 }
 
 #[test]

@@ -1,0 +1,48 @@
+//! Gets the process a file descriptor for every client that it may admit.
+#![allow(unsafe_code)]
+
+use crate::config::Config;
+use crate::engine::Shared;
+
+/// For listeners, event loops, files and whatever else runs in the process.
+const RESERVED: usize = 64;
+const RESERVED_PER_THREAD: usize = 4;
+
+/// Raises the limit on open files as far as it goes, and returns it. Most systems start at 1,024.
+fn raise_limit() -> usize {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: both calls touch only the structure that they are given.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        let raised = libc::rlimit {
+            rlim_cur: limit.rlim_max,
+            ..limit
+        };
+        if libc::setrlimit(libc::RLIMIT_NOFILE, &raised) == 0 {
+            limit = raised;
+        }
+    }
+    limit.rlim_cur.try_into().unwrap_or(usize::MAX)
+}
+
+/// Lowers `maxclients` if it must, so that one client too many gets an error in place of silence.
+pub fn provide(server: &Shared) {
+    let (config, limit) = (server.config(), raise_limit());
+    let reserved = RESERVED + RESERVED_PER_THREAD * server.threads;
+    let maxclients = limit.saturating_sub(reserved).max(1);
+    if maxclients < config.maxclients {
+        let needed = config.maxclients + reserved;
+        tracing::warn!(
+            maxclients,
+            needed,
+            "maxclients is lowered to fit the limit on open files"
+        );
+        server.set_config(Config {
+            maxclients,
+            ..Config::clone(&config)
+        });
+    }
+}
