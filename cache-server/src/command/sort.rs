@@ -15,6 +15,9 @@ use crate::value::{Collection, Direction, Element, End, Hash, List};
 /// Elements are copied out, because looking up a pattern can expire keys.
 type Text = SmallVec<[u8; 24]>;
 
+/// How much GET may gather for STORE. It can repeat one large value without end.
+const LARGEST_GATHERED: usize = 512 << 20;
+
 /// What BY and GET make of an element.
 enum Pattern<'a> {
     /// `#`.
@@ -116,6 +119,11 @@ impl<'a> Options<'a> {
             options.gets.push(Pattern::Itself);
         }
         Ok(options)
+    }
+
+    /// Whether the result holds more than the elements themselves.
+    fn gathers(&self) -> bool {
+        !matches!(self.gets[..], [Pattern::Itself])
     }
 
     /// The places in the sorted order that LIMIT keeps.
@@ -254,6 +262,9 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result {
             End::Back,
             &get.look_up(&mut cx.db, element).unwrap_or_default(),
         );
+        if list.heap_bytes() > LARGEST_GATHERED && options.gathers() {
+            return Err(Error::fixed("ERR the result would be larger than 512 MiB"));
+        }
     }
     cx.reply.count(list.len());
     if list.is_empty() {

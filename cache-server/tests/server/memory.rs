@@ -133,3 +133,17 @@ fn memory_returns_after_a_flush_an_unlink_or_scattered_deletions() {
     settle(&mut client, 9 << 20);
     assert!(client.stat("used_memory") < 2 << 20);
 }
+
+#[test]
+fn a_short_request_cannot_repeat_a_large_value_without_end() {
+    let fixture = start("");
+    let mut client = fixture.client();
+    client.pipeline(["SETRANGE big 40000000 x", "RPUSH names big"]);
+    let (keys, gets) = (" big".repeat(5000), " GET *".repeat(5000));
+    for command in [
+        format!("MGET{keys}"),
+        format!("SORT names BY none{gets} STORE all"),
+    ] {
+        assert!(client.text(&command).contains("larger than 512 MiB"));
+    }
+}

@@ -14,6 +14,7 @@ fn get(cx: &mut Context, mut args: Args) -> Result {
 fn mget(cx: &mut Context, mut args: Args) -> Result {
     cx.reply.array(args.len());
     for key in args.rest() {
+        cx.reply.check_size()?;
         cx.reply.bulk_or_null(cx.db.string(key).unwrap_or(None));
     }
     Ok(())
