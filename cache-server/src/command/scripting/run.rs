@@ -120,7 +120,10 @@ impl Run<'_, '_> {
         let failure = match outcome {
             _ if self.is_stopped => return Err(KILLED),
             Ok(()) if !self.cx.reply.since(self.mark).starts_with(b"-") => return Ok(()),
-            Ok(()) => return Err(Error::new(lossy(self.error_text()).into_owned())),
+            Ok(()) => Failure {
+                text: lossy(self.error_text()).into_owned(),
+                place: None,
+            },
             Err(failure) => failure,
         };
         let error = Error::new(match &failure.place {

@@ -150,3 +150,14 @@ fn a_script_is_logged_as_its_effects() {
         ["SELECT 0", "MULTI", "SET a 1", "incr a", "EXEC"].map(words)
     );
 }
+
+#[test]
+fn an_error_that_a_script_passes_on_is_counted_once() {
+    let server = start("");
+    let mut client = server.client();
+    for call in ["call", "pcall"] {
+        client.call(&format!("EVAL \"return redis.{call}('select', 99)\" 0"));
+    }
+    assert_eq!(client.stat("total_error_replies"), 2);
+    assert!(client.info()["cmdstat_eval"].contains("failed_calls=2"));
+}
