@@ -250,9 +250,17 @@ impl Pattern {
         self.0.iter().map(loosen).collect()
     }
 
-    /// The same, with its text in ASCII lower case.
+    /// What the keys that fit this one fit in ASCII lower case.
     pub fn folded(&self) -> Self {
-        let fold = |part: &Part| part.map_text(&<[u8]>::to_ascii_lowercase);
+        let fold = |part: &Part| match part {
+            &Part::Run { of, min, max } => {
+                let of =
+                    ByteSet::from_fn(|it| of.contains(it) || of.contains(it.to_ascii_uppercase()));
+                Part::Run { of, min, max }
+            }
+            Part::Either(patterns) => Part::Either(patterns.iter().map(Self::folded).collect()),
+            _ => part.map_text(&<[u8]>::to_ascii_lowercase),
+        };
         self.0.iter().map(fold).collect()
     }
 

@@ -64,7 +64,13 @@ fn register(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn forget(cx: &mut Context, mut args: Args) -> Result {
-    cx.db.register(text(&mut args)?, None);
+    let deployment = text(&mut args)?;
+    if !cx.db.is_registered(deployment) {
+        return Err(Error::fixed(
+            "ERR no such deployment; UNSTALE DEPLOYMENTS lists them",
+        ));
+    }
+    cx.db.register(deployment, None);
     cx.reply.ok();
     Ok(())
 }

@@ -81,6 +81,12 @@ impl Ledger {
         }
     }
 
+    /// Forgets the deadlines of a database's values, which have all been replaced.
+    pub fn forget_values(&mut self, db: usize) {
+        let cases = self.cases.values_mut().filter(|case| case.db == db);
+        cases.for_each(|case| case.deadline = None);
+    }
+
     pub fn case(&self, id: KeyId) -> Option<&Case> {
         self.cases.get(&id)
     }
@@ -168,7 +174,7 @@ impl Ledger {
             Verdict::Kept(until)
                 if case
                     .deadline
-                    .is_some_and(|it| it <= until.min(probation_ends - 1)) =>
+                    .is_some_and(|it| now < it && it <= until.min(probation_ends - 1)) =>
             {
                 case.deadline
             }
@@ -205,7 +211,7 @@ impl Ledger {
         Verdict::Proven
     }
 
-    /// When a lookup must next ask [`Self::take_if_due`].
+    /// From when a lookup must mind the hidden deadlines.
     pub fn next_valve_deadline(&self) -> i64 {
         self.valve_deadlines
             .peek()
@@ -213,7 +219,7 @@ impl Ledger {
     }
 
     /// Whether the key's value has reached its hidden deadline. If so, the caller deletes it.
-    pub fn take_if_due(&mut self, id: KeyId, now: i64) -> bool {
+    fn take_if_due(&mut self, id: KeyId, now: i64) -> bool {
         let case = self.cases.get_mut(&id);
         case.is_some_and(|case| case.deadline.take_if(|deadline| *deadline <= now).is_some())
     }

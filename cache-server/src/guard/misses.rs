@@ -23,7 +23,7 @@ struct Slot {
     recent: u8,
     earlier: u8,
     is_answered: bool,
-    /// A collection was written, and more of it may be coming.
+    /// A collection was written, or a field of it was missed, and more of it may be coming.
     is_being_built: bool,
 }
 

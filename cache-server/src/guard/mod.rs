@@ -24,8 +24,8 @@ mod trial;
 pub use decrees::Decree;
 pub use ledger::Write;
 pub use notices::Notice;
-pub use post::{Guard, Post, Sought};
-pub use rules::Rules;
+pub use post::{Guard, Post, Sought, Swap};
+pub use rules::{Rules, Terms};
 pub use trial::{Stroke, Verdict};
 
 /// W: the oldest that a value may be when it is stored, and still be caught.

@@ -40,6 +40,8 @@ struct Bounds {
     lapses: u8,
     /// A reader may also skip its miss, and send its SET twice.
     is_unruly: bool,
+    /// Invalidation is by pattern, so the doomed misses are worked out only at the next fill.
+    is_by_pattern: bool,
     stroke: Stroke,
     flaw: Option<Flaw>,
 }
@@ -116,7 +118,7 @@ impl World {
         {}
     }
 
-    fn invalidate(&mut self) {
+    fn invalidate(&mut self, bounds: &Bounds) {
         let facts = &mut self.facts;
         (facts.invalidated, facts.invalidated_at, facts.cached) =
             (facts.invalidated + 1, facts.now, None);
@@ -126,7 +128,10 @@ impl World {
             doomed: None,
             cause: "".into(),
         };
-        self.ledger.invalidate(KEY, notice);
+        match bounds.is_by_pattern {
+            true => self.ledger.notices.post(KEY, notice),
+            false => self.ledger.invalidate(KEY, notice),
+        }
     }
 
     fn miss(&mut self, bounds: &Bounds) {
@@ -175,7 +180,7 @@ impl World {
             then(&|world| world.facts.committed += 1);
         }
         if facts.invalidated < facts.committed {
-            then(&Self::invalidate);
+            then(&|world| world.invalidate(bounds));
         }
         for time in LAPSES.into_iter().filter(|_| facts.lapses < bounds.lapses) {
             then(&|world| {
@@ -290,6 +295,7 @@ fn bounds(readers: usize, values: &'static [u64], lapses: u8) -> Bounds {
         values,
         lapses,
         is_unruly: false,
+        is_by_pattern: false,
         stroke: Stroke::Whole,
         flaw: None,
     }
@@ -318,6 +324,16 @@ fn no_interleaving_caches_an_older_value() {
 fn the_guarantees_hold_as_time_passes() {
     assert_sound(bounds(2, &[1, 2, 3], 2));
     assert_sound(bounds(3, &[1, 2], 2));
+}
+
+#[test]
+fn the_guarantees_hold_for_invalidations_by_pattern() {
+    for bounds in [bounds(4, &[1, 2], 1), bounds(2, &[1, 2, 3], 2)] {
+        assert_sound(Bounds {
+            is_by_pattern: true,
+            ..bounds
+        });
+    }
 }
 
 #[test]

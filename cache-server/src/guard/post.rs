@@ -53,6 +53,15 @@ impl Tally {
     }
 }
 
+/// A database got its keys by SWAPDB, so they were never judged.
+#[derive(Clone, Copy)]
+pub struct Swap {
+    pub db: usize,
+    pub at: i64,
+    /// The pass that looks at each of them.
+    pub pass: u64,
+}
+
 /// What a stripe has once a worker has registered. `V` is the keyspace's entry.
 pub struct Post<V> {
     pub rules: Arc<Rules>,
@@ -64,6 +73,8 @@ pub struct Post<V> {
     /// Copies of what is common, so that quiet times touch no shared memory.
     pub decreed_at: i64,
     pub is_shrouded: bool,
+    /// Oldest first.
+    pub swaps: Vec<Swap>,
     pub stale_from: i64,
 }
 
@@ -77,6 +88,7 @@ impl<V> Post<V> {
             tallies: Vec::new(),
             decreed_at: 0,
             is_shrouded: false,
+            swaps: Vec::new(),
             stale_from: i64::MAX,
         }
     }

@@ -20,6 +20,13 @@ pub struct Rule {
     pub stale_from: AtomicI64,
 }
 
+impl Rule {
+    #[inline]
+    fn keeps(&self, key: &[u8]) -> bool {
+        self.keep.iter().any(|keep| keep.matches(key))
+    }
+}
+
 pub struct Template {
     pub rule: usize,
     pattern: Pattern,
@@ -32,11 +39,25 @@ pub struct Template {
 /// What the rules make of a key.
 #[derive(Clone, Copy, Default)]
 pub struct Claim {
-    /// The first rule that claims it.
+    /// The first rule that claims it, or the first guarded one if there is any.
     pub rule: Option<usize>,
     /// A wildcard may have to find it.
     pub is_indexed: bool,
     pub folds_case: bool,
+}
+
+/// What the options of all the rules that claim a key come to. The shorter life always wins.
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    pub ttl_jitter: Option<f64>,
+    pub max_ttl_ms: Option<u64>,
+    pub grace_ms: Option<u64>,
+    /// From then on the key reads as a miss.
+    pub stale_from: Option<i64>,
+}
+
+fn least<T: Ord>(first: Option<T>, second: Option<T>) -> Option<T> {
+    first.into_iter().chain(second).min()
 }
 
 /// Templates hang in a trie of their literal prefixes, so that most keys are ruled out in a few steps.
@@ -52,6 +73,7 @@ pub struct Rules {
     /// For each node, the templates whose prefix ends there.
     ends: Vec<Vec<usize>>,
     pub has_indexes: bool,
+    has_options: bool,
 }
 
 impl Rules {
@@ -98,6 +120,7 @@ impl Rules {
                 .templates
                 .iter()
                 .any(|it| it.has_wildcard || it.folds_case);
+        self.has_options |= rule.protection.server_option().is_some();
         self.rules.push(Rule {
             deployment: deployment.clone(),
             name: rule.name.clone(),
@@ -156,13 +179,16 @@ impl Rules {
         let mut claim = Claim::default();
         self.candidates(db, key, |template, rule| {
             let is_special = template.is_indexed || template.folds_case;
-            if (claim.rule.is_some() && !is_special)
-                || rule.keep.iter().any(|keep| keep.matches(key))
-            {
+            let outranks =
+                |chosen: usize| rule.protection.guard && !self.rules[chosen].protection.guard;
+            let is_better = claim.rule.is_none_or(outranks);
+            if !(is_better || is_special) || rule.keeps(key) {
                 return;
             }
             let fits = template.pattern.matches(key);
-            claim.rule = claim.rule.or(fits.then_some(template.rule));
+            if fits && is_better {
+                claim.rule = Some(template.rule);
+            }
             if is_special && (fits || template.loose.matches(key)) {
                 claim.folds_case |= template.folds_case;
                 // A key in lower case is found from any of its spellings without an index.
@@ -170,6 +196,34 @@ impl Rules {
             }
         });
         claim
+    }
+
+    #[inline]
+    pub fn terms(&self, db: usize, key: &[u8]) -> Terms {
+        let (mut terms, mut is_guarded) = (Terms::default(), true);
+        if !self.has_options {
+            return terms;
+        }
+        self.candidates(db, key, |template, rule| {
+            if rule.keeps(key) || !template.pattern.matches(key) {
+                return;
+            }
+            let asked = &rule.protection;
+            let jitters = terms.ttl_jitter.into_iter().chain(asked.ttl_jitter);
+            let stale_from = asked
+                .max_staleness_ms
+                .map(|_| rule.stale_from.load(Relaxed));
+            terms = Terms {
+                ttl_jitter: jitters.reduce(f64::max),
+                max_ttl_ms: least(terms.max_ttl_ms, asked.max_ttl_ms),
+                grace_ms: least(terms.grace_ms, asked.grace_ms),
+                stale_from: least(terms.stale_from, stale_from),
+            };
+            is_guarded &= asked.guard;
+        });
+        // An unguarded rule is swept by SCAN, which would not find a value in its grace.
+        terms.grace_ms.take_if(|_| !is_guarded);
+        terms
     }
 
     /// The template that claims what `whole` does.

@@ -1,7 +1,8 @@
 //! Compares the ledger's hit ratio with that of plain deletion, for the ways in which clients fill.
 //!
 //! Reads and changes arrive at random. A fill takes a log-normal time and reads its row midway, and
-//! an invalidation follows its commit by about half a millisecond. `--nocapture` prints the table.
+//! an invalidation follows its commit by about half a millisecond. `--nocapture` prints the table,
+//! and `UNSTALE_TEST_SCALE` is the number of seeds that it sums up.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -85,7 +86,9 @@ fn id(key: usize) -> KeyId {
 }
 
 impl Run {
-    fn play(load: Load, is_guarded: bool) -> Score {
+    /// Adds one seed's reads to `score`.
+    fn play(load: Load, is_guarded: bool, seed: u64, score: Score) -> Score {
+        let last_read = score.reads + READS;
         let sums = (1..=load.keys).scan(0.0, |sum, rank| {
             *sum += 1.0 / rank as f64;
             Some(*sum)
@@ -104,13 +107,13 @@ impl Run {
             weights: sums.collect(),
             events: BinaryHeap::new(),
             now_us: 1_000_000_000,
-            arrivals: Rng::with_seed(1),
-            rng: Rng::with_seed(2),
-            score: Score::default(),
+            arrivals: Rng::with_seed(2 * seed + 1),
+            rng: Rng::with_seed(2 * seed + 2),
+            score,
         };
         run.after(0, Event::NextRead);
         run.after(0, Event::NextChange);
-        while run.score.reads < READS {
+        while run.score.reads < last_read {
             let Reverse((at, event)) = run.events.pop().unwrap();
             run.now_us = at;
             run.handle(event);
@@ -272,9 +275,14 @@ fn the_guard_costs_few_hits() {
         (load(Client::GetOrSet, 1, 2000.0, 10.0, 2.0), 4.0, false),
         (load(Client::Plain, 1, 2000.0, 200.0, 2.0), 15.0, true),
     ];
+    let seeds = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
     let mut failures = Vec::new();
     for (load, allowed, is_covered) in cases {
-        let [plain, guard] = [false, true].map(|is_guarded| Run::play(load, is_guarded));
+        let [plain, guard] = [false, true].map(|is_guarded| {
+            (0..seeds).fold(Score::default(), |score, seed| {
+                Run::play(load, is_guarded, seed, score)
+            })
+        });
         let [plain_ratio, ratio] =
             [&plain, &guard].map(|score| 100.0 * score.hits as f64 / score.reads as f64);
         let selects = guard.selects as f64 / plain.selects as f64;

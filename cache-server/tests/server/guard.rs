@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use unstale_schemas::guard::{Explanation, GuardedRule, PatternOrder, Registration, RuleStats};
-use unstale_schemas::mapping::Mappings;
+use unstale_schemas::mapping::{Mappings, Rule};
 use unstale_schemas::pattern::{Part, Pattern};
 use unstale_schemas::plan::Planner;
 use unstale_schemas::problem::SourceFile;
@@ -15,10 +15,14 @@ use crate::fixture::{Client, Fixture, start};
 
 /// A little over F.
 const SETTLE: Duration = Duration::from_millis(300);
+/// A miss in the same millisecond as an invalidation by pattern counts as doomed.
+const NEXT_MILLISECOND: &str = "WAIT 1 2";
+const RULE_HEAD: &str = "\n[[rule]]\ntable = 'shop.users'\n";
 const RULE: &str = "delete = ['user:{id}', 'Mail:{email}', 'list:{id}:*', 'find:{email}:*']";
 
+/// `rule` may go on with more rules for the same table.
 fn registration(rule: &str) -> Registration {
-    let text = format!("[[rule]]\ntable = 'shop.users'\n{rule}");
+    let text = format!("{RULE_HEAD}{rule}");
     let mappings = Mappings::parse(&[SourceFile::new("test", text)]).unwrap();
     let email = Column {
         folds_case: true,
@@ -28,23 +32,18 @@ fn registration(rule: &str) -> Registration {
         name: TableName::new("shop", "users"),
         columns: vec![Column::new("id", "int"), email],
     };
-    let mut templates = Vec::new();
-    Planner::new(&mappings)
-        .guarded_templates("main", &table, |_, template| templates.push(template));
-    let rule = &mappings.rules()[0];
-    let (name, keep, protection) = (
-        rule.name.clone(),
-        rule.keep.clone(),
-        rule.protection.clone(),
-    );
-    let rules = vec![GuardedRule {
-        name,
+    let bare = |rule: &Rule| GuardedRule {
+        name: rule.name.clone(),
         source: "main".into(),
         db: 0,
-        keep,
-        protection,
-        templates,
-    }];
+        keep: rule.keep.clone(),
+        protection: rule.protection.clone(),
+        templates: Vec::new(),
+    };
+    let mut rules: Vec<_> = mappings.rules().iter().map(bare).collect();
+    Planner::new(&mappings).guarded_templates("main", &table, |rule, template| {
+        rules[rule.index].templates.push(template);
+    });
     Registration {
         rules,
         lanes: vec!["a".into(), "b".into()],
@@ -64,7 +63,7 @@ fn register(client: &mut Client, rule: &str) {
     std::thread::sleep(SETTLE);
 }
 
-fn guarded(rule: &str) -> (Fixture, Client) {
+pub fn guarded(rule: &str) -> (Fixture, Client) {
     let server = start("");
     let mut client = server.client();
     register(&mut client, rule);
@@ -218,6 +217,76 @@ fn a_hash_that_lost_its_start_absorbs_the_rest() {
 }
 
 #[test]
+fn a_missed_field_dooms_its_late_fill() {
+    let (_server, mut client) = guarded(RULE);
+    let reads = [
+        "HGET KEY b",
+        "HMGET KEY a b",
+        "HEXISTS KEY b",
+        "HGETEX KEY FIELDS 1 b",
+    ];
+    client.pipeline((0..reads.len()).map(|id| format!("HSET user:{id} a old")));
+    std::thread::sleep(SETTLE);
+    for (id, read) in reads.iter().enumerate() {
+        let other_fill = "HGET KEY a; HSET KEY a new";
+        let race = format!("{read}; INVALIDATE KEY; {other_fill}; HSET KEY b old; HGET KEY b");
+        play(
+            &mut client,
+            &race.replace("KEY", &format!("user:{id}")),
+            "$-1",
+        );
+    }
+}
+
+#[test]
+fn a_swapped_database_loses_only_its_recently_invalidated_keys() {
+    let (_server, mut client) = guarded(RULE);
+    let warm = "SELECT 1; MSET user:1 old user:2 old user:3 a list:1:a old lock a; SELECT 0";
+    let refill = "GET user:2; SET user:2 new";
+    let invalidate = format!("INVALIDATE user:1 user:2; {}", sweep(2, Some("list:1:")));
+    let read = "MGET user:1 user:2 user:3 lock";
+    play(
+        &mut client,
+        &format!("{warm}; {invalidate}; GET user:1; SET user:1 new; SWAPDB 0 1; {refill}; {read}"),
+        "*[$-1, $new, $a, $a]",
+    );
+    wait_until("the pass", || client.number("DBSIZE") == 3);
+    client.check("EXISTS list:1:a", ":0");
+}
+
+#[test]
+fn the_options_of_every_rule_that_claims_a_key_apply() {
+    let second = "name = 'second'\ndelete = ['user:{id}']\nmax_ttl = '100s'\nmax_staleness = '5m'";
+    let (_server, mut client) = guarded(&format!("{RULE}\nguard = false{RULE_HEAD}{second}"));
+    play(&mut client, "SET user:1 a; GET user:1", "$-1");
+    client.call("UNSTALE FRESH test main 0 a b");
+    client.call("SET user:1 a");
+    assert!((1..=100).contains(&client.number("TTL user:1")));
+    assert_eq!(explain(&mut client, "user:1").rule.unwrap(), "second");
+}
+
+#[test]
+fn grace_is_refused_without_the_guard() {
+    let text = format!("{RULE_HEAD}{RULE}\nguard = false\ngrace = '1s'");
+    let problem = Mappings::parse(&[SourceFile::new("test", text)])
+        .err()
+        .unwrap();
+    assert!(format!("{problem:?}").contains("`grace` needs the fill guard"));
+}
+
+#[test]
+fn only_a_registered_deployment_can_be_forgotten() {
+    let (_server, mut client) = guarded(&format!("{RULE}\nmax_ttl = '100s'"));
+    assert!(
+        client
+            .text("UNSTALE FORGET tset")
+            .contains("no such deployment")
+    );
+    client.check("UNSTALE FORGET test", "+OK");
+    play(&mut client, "SET user:1 a; TTL user:1", ":-1");
+}
+
+#[test]
 fn probation_is_hidden_and_ends_the_value() {
     let (_server, mut client) = guarded(RULE);
     play(
@@ -276,7 +345,7 @@ fn a_wildcard_deletes_through_the_index_and_dooms_absent_keys() {
     play(&mut client, &race, ":0");
     play(
         &mut client,
-        "GET list:8:next; SET list:8:next new; EXISTS list:8:next",
+        &format!("{NEXT_MILLISECOND}; GET list:8:next; SET list:8:next new; EXISTS list:8:next"),
         ":1",
     );
     play(
@@ -290,7 +359,7 @@ fn a_wildcard_deletes_through_the_index_and_dooms_absent_keys() {
 fn a_whole_rule_goes_at_once_and_is_reclaimed_later() {
     let (_server, mut client) = guarded(RULE);
     client.pipeline((0..20_000).map(|id| format!("SET user:{id} a")));
-    let refill = "GET user:5; SET user:5 new";
+    let refill = format!("{NEXT_MILLISECOND}; GET user:5; SET user:5 new");
     play(
         &mut client,
         &format!(
@@ -324,6 +393,28 @@ fn one_change_invalidates_every_spelling_of_a_case_insensitive_key() {
 }
 
 #[test]
+fn a_case_insensitive_sweep_finds_keys_that_hold_capitals() {
+    let rule = "delete = ['k:{email}:{id|md5|upper}']";
+    let (_server, mut client) = guarded(rule);
+    let whole = registration(rule).rules[0].templates[0].pattern.clone();
+    let (key, pattern, keep) = (
+        format!("k:Bob:{}", "A1".repeat(16)),
+        whole.clone(),
+        Vec::new(),
+    );
+    let order = json(&PatternOrder {
+        pattern,
+        whole,
+        keep,
+    });
+    play(
+        &mut client,
+        &format!("SET {key} a; UNSTALE SWEEP why {order}; GET {key}"),
+        "$-1",
+    );
+}
+
+#[test]
 fn expiry_is_capped_and_spread() {
     let (_server, mut client) = guarded(&format!("{RULE}\nmax_ttl = '1000s'\nttl_jitter = 0.5"));
     let mut ttls = Vec::new();
@@ -341,6 +432,8 @@ fn expiry_is_capped_and_spread() {
         "{ttls:?}"
     );
     play(&mut client, "SET other a; TTL other", ":-1");
+    client.pipeline(["MULTI", "HSET user:100 b c", "PERSIST user:100", "EXEC"]);
+    assert!(client.number("TTL user:100") > 0);
 }
 
 #[test]

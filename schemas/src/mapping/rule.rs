@@ -212,6 +212,12 @@ impl RuleText {
             let problem = file.problem(jitter.span(), "`ttl_jitter` is a share, from 0 to below 1");
             return Err(problem.with_help("0.1 shortens each TTL by up to a tenth"));
         }
+        if let (Some(grace), Some(false)) = (&self.grace, self.guard) {
+            let problem = file.problem(grace.span(), "`grace` needs the fill guard");
+            return Err(
+                problem.with_help("remove `guard = false`, whose sweeps cannot end a grace")
+            );
+        }
         Ok(Protection {
             guard: self.guard.unwrap_or(true),
             ttl_jitter: self.ttl_jitter.as_ref().map(|jitter| *jitter.get_ref()),

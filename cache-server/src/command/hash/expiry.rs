@@ -179,6 +179,8 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result {
         Some(Ttl::At(deadline)) => Change::for_deadline(deadline, &cx.db),
         _ => Change::Persist,
     };
+    // To the fill guard this is a read.
+    super::read_fields(&mut cx.db, key, options.fields, |_| Ok(()))?;
     change_fields(cx, key, options.fields, change, |reply, hash, field| {
         reply_and_pick(reply, hash, field) && options.ttl.is_some()
     })

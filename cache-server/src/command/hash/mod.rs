@@ -45,24 +45,38 @@ fn hsetnx(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
-fn reply_value(reply: &mut Reply, hash: Option<&Hash>, field: &[u8]) {
-    reply.bulk_or_null(hash.and_then(|hash| hash.get(field)).as_deref());
+/// Shows `visit` the value of each field in turn, and tells the fill guard if the hash lacks one.
+fn read_fields(
+    db: &mut Db,
+    key: &[u8],
+    fields: &[&[u8]],
+    mut visit: impl FnMut(Option<&[u8]>) -> Result,
+) -> Result {
+    let (hash, mut lacks_one) = (db.read::<Hash>(key)?, false);
+    for field in fields {
+        let value = hash.and_then(|hash| hash.get(field));
+        lacks_one |= hash.is_some() && value.is_none();
+        visit(value.as_deref())?;
+    }
+    if lacks_one {
+        db.note_missing_field(key);
+    }
+    Ok(())
 }
 
 fn hget(cx: &mut Context, mut args: Args) -> Result {
-    let hash = cx.db.read::<Hash>(args.bytes()?)?;
-    reply_value(cx.reply, hash, args.bytes()?);
-    Ok(())
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.bulk_or_null(value);
+        Ok(())
+    })
 }
 
 fn hmget(cx: &mut Context, mut args: Args) -> Result {
-    let hash = cx.db.read::<Hash>(args.bytes()?)?;
-    cx.reply.array(args.len());
-    for field in args.rest() {
-        reply_value(cx.reply, hash, field);
-        cx.reply.check_size()?;
-    }
-    Ok(())
+    cx.reply.array(args.len() - 1);
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.bulk_or_null(value);
+        cx.reply.check_size()
+    })
 }
 
 fn hdel(cx: &mut Context, mut args: Args) -> Result {
@@ -84,22 +98,18 @@ fn hlen(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
-fn value_len(cx: &mut Context, mut args: Args) -> Result<Option<usize>> {
-    let (key, field) = (args.bytes()?, args.bytes()?);
-    let hash = cx.db.read::<Hash>(key)?;
-    Ok(hash.and_then(|hash| Some(hash.get(field)?.len())))
+fn hstrlen(cx: &mut Context, mut args: Args) -> Result {
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.count(value.unwrap_or_default().len());
+        Ok(())
+    })
 }
 
-fn hstrlen(cx: &mut Context, args: Args) -> Result {
-    let len = value_len(cx, args)?;
-    cx.reply.count(len.unwrap_or(0));
-    Ok(())
-}
-
-fn hexists(cx: &mut Context, args: Args) -> Result {
-    let len = value_len(cx, args)?;
-    cx.reply.count(len.is_some().into());
-    Ok(())
+fn hexists(cx: &mut Context, mut args: Args) -> Result {
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.count(value.is_some().into());
+        Ok(())
+    })
 }
 
 fn list<const FIELDS: bool, const VALUES: bool>(cx: &mut Context, mut args: Args) -> Result {

@@ -1,11 +1,8 @@
 //! What the guard does at the doors: counts misses, hides what is invalid, and judges each unit's writes.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::Ordering::Relaxed;
 
-use unstale_schemas::guard::Protection;
-
-use crate::guard::{Stroke, Verdict, Write};
+use crate::guard::{Post, Stroke, Terms, Verdict, Write};
 use crate::keyspace::changes::Event;
 use crate::keyspace::db::{Db, ShortKey};
 use crate::keyspace::entry::{Entry, Value};
@@ -26,6 +23,8 @@ pub struct Written {
     /// `None` when only its deadline changed.
     stroke: Option<Stroke>,
     is_new: bool,
+    /// Its deadline may have been set or removed.
+    is_redated: bool,
 }
 
 impl Db<'_> {
@@ -68,42 +67,58 @@ impl Db<'_> {
         }
     }
 
-    /// Whether the value is past a hidden deadline or under a shroud.
-    #[cold]
-    pub(in crate::keyspace) fn is_condemned(&mut self, key: &[u8], hash: u64) -> bool {
-        let (id, now, db, guard) = (self.id(hash), self.now, self.index, &self.keyspace.guard);
-        if self
-            .written
-            .iter()
-            .any(|it| it.hash == hash && it.db == db && it.stroke > Some(Stroke::Extension))
+    /// Declares that a read found the key, and not the field that it asked for. The reader may be
+    /// about to fill that field, or the field may be optional, so it counts as one builder at most.
+    #[inline]
+    pub fn note_missing_field(&mut self, key: &[u8]) {
+        let hash = self.keyspace.hash(key);
+        let (id, now, db) = (self.id(hash), self.now, self.index);
+        if let Some(post) = self.post_mut(hash)
+            && post.rules.claim(db, key).rule.is_some()
         {
-            return false;
+            post.ledger.misses.note_building(id, now);
         }
-        let may_change = !self.caller.keeps_expired;
-        let Some(post) = self.post_mut(hash) else {
-            return false;
-        };
-        let case = post
-            .ledger
-            .case(id)
-            .and_then(|case| Some((case.serial, case.deadline?)));
-        if case.is_some_and(|(_, deadline)| deadline <= now) {
-            return !may_change || post.ledger.take_if_due(id, now);
-        }
-        let shroud = post
-            .is_shrouded
-            .then(|| guard.shroud_over(db, key))
-            .flatten();
-        shroud.is_some_and(|shroud| case.is_none_or(|(serial, _)| serial < shroud))
     }
 
-    /// Whether the key's rule has `max_staleness`, and the watermark is older.
+    /// Whether the value is past a hidden deadline or under a shroud.
+    #[cold]
+    pub(in crate::keyspace) fn is_condemned(&self, key: &[u8], hash: u64) -> bool {
+        let Some(post) = self.post(hash) else {
+            return false;
+        };
+        let case = post.ledger.case(self.id(hash));
+        let probation = case.and_then(|case| Some((case.serial, case.deadline?)));
+        let is_void = match probation {
+            Some((_, deadline)) if deadline <= self.now => true,
+            _ if !post.is_shrouded => false,
+            Some((serial, _)) => self.keyspace.guard.shroud_over(self.index, key) > Some(serial),
+            None => {
+                self.keyspace.guard.shroud_over(self.index, key).is_some()
+                    || self.was_swapped_in_late(post, key, hash)
+            }
+        };
+        // The running unit's own fill is judged when the unit ends.
+        let is_own = |it: &Written| {
+            (it.hash, it.db) == (hash, self.index) && it.stroke > Some(Stroke::Extension)
+        };
+        is_void && !self.written.iter().any(is_own)
+    }
+
+    /// Whether SWAPDB brought the key in within W of its invalidation.
+    fn was_swapped_in_late(&self, post: &Post<Entry>, key: &[u8], hash: u64) -> bool {
+        let swap = post.swaps.iter().find(|swap| swap.db == self.index);
+        swap.is_some_and(|swap| {
+            post.recent_notice(&self.keyspace.guard, &self.seek(post, key, hash), swap.at)
+                .is_some()
+        })
+    }
+
+    /// Whether a rule of the key's has `max_staleness`, and the watermark is older.
     #[cold]
     pub(in crate::keyspace) fn is_too_stale(&self, key: &[u8], hash: u64) -> bool {
         let post = self.post(hash).filter(|post| post.stale_from <= self.now);
-        let rule =
-            post.and_then(|post| Some(&post.rules.rules[post.rules.claim(self.index, key).rule?]));
-        rule.is_some_and(|rule| rule.stale_from.load(Relaxed) <= self.now)
+        let stale_from = post.and_then(|post| post.rules.terms(self.index, key).stale_from);
+        stale_from.is_some_and(|from| from <= self.now)
     }
 
     /// Removes a value on the guard's word, which looks like an eviction.
@@ -125,16 +140,20 @@ impl Db<'_> {
         if self.post(hash).is_none() {
             return;
         }
-        let db = self.index;
-        match self.written.last_mut() {
-            Some(last) if last.hash == hash && last.db == db => last.merge(stroke, is_new),
-            _ => self.written.push(Written {
-                db,
-                hash,
-                key: ShortKey::from_slice(key),
-                stroke,
-                is_new,
-            }),
+        let written = Written {
+            db: self.index,
+            hash,
+            key: ShortKey::from_slice(key),
+            stroke,
+            is_new,
+            is_redated: stroke != Some(Stroke::Extension),
+        };
+        if !self
+            .written
+            .last_mut()
+            .is_some_and(|last| last.absorb(&written))
+        {
+            self.written.push(written);
         }
     }
 
@@ -164,8 +183,8 @@ impl Db<'_> {
     /// within W of an invalidation is not known to be valid.
     pub(in crate::keyspace) fn park(&mut self, entry: Entry, hash: u64) -> Option<Entry> {
         let until = self.post(hash).and_then(|post| {
+            let grace = post.rules.terms(self.index, entry.key()).grace_ms?;
             let sought = self.seek(post, entry.key(), hash);
-            let grace = post.rules.rules[sought.claim.rule?].protection.grace_ms?;
             let is_hot = self.idle_ms(&entry).is_none_or(|idle| idle <= HOT_MS);
             let is_valid = !post.is_shrouded
                 && post.ledger.case(sought.id).is_none()
@@ -187,12 +206,7 @@ impl Db<'_> {
         if self.written.len() > 1 {
             self.written
                 .sort_unstable_by_key(|written| (written.db, written.hash));
-            self.written.dedup_by(|later, first| {
-                let is_same = (later.db, later.hash) == (first.db, first.hash);
-                is_same
-                    .then(|| first.merge(later.stroke, later.is_new))
-                    .is_some()
-            });
+            self.written.dedup_by(|later, first| first.absorb(later));
         }
         while let Some(written) = self.written.pop() {
             self.within(written.db, |db| db.judge(&written));
@@ -236,9 +250,8 @@ impl Db<'_> {
                 post.ledger.misses.note_building(sought.id, now);
             }
         }
-        let protection = rule.filter(|_| written.stroke != Some(Stroke::Extension));
-        let protection = protection.map(|rule| &post.rules.rules[rule].protection);
-        let deadline = protection.and_then(|it| adjusted_deadline(it, entry.deadline(), now));
+        let terms = (rule.is_some() && written.is_redated).then(|| post.rules.terms(db, key));
+        let deadline = terms.and_then(|terms| adjusted_deadline(&terms, entry.deadline(), now));
         if matches!(verdict, Verdict::Kept(_)) {
             stripe.update_wariness();
         }
@@ -254,23 +267,28 @@ impl Db<'_> {
 }
 
 impl Written {
+    /// Takes in another write, if it is to the same key.
     #[inline]
-    fn merge(&mut self, stroke: Option<Stroke>, is_new: bool) {
-        (self.stroke, self.is_new) = (self.stroke.max(stroke), self.is_new || is_new);
+    fn absorb(&mut self, other: &Self) -> bool {
+        let is_same = (self.hash, self.db) == (other.hash, other.db);
+        if is_same {
+            self.stroke = self.stroke.max(other.stroke);
+            self.is_new |= other.is_new;
+            self.is_redated |= other.is_redated;
+        }
+        is_same
     }
 }
 
 /// Applies `max_ttl` and `ttl_jitter`, which only ever shorten a life. `None` leaves it as it is.
 #[inline]
-fn adjusted_deadline(protection: &Protection, deadline: Option<i64>, now: i64) -> Option<i64> {
-    if protection.max_ttl_ms.is_none() && protection.ttl_jitter.is_none() {
-        return None;
-    }
-    let cap = protection
+fn adjusted_deadline(terms: &Terms, deadline: Option<i64>, now: i64) -> Option<i64> {
+    let cap = terms
         .max_ttl_ms
         .map(|most| now.saturating_add_unsigned(most));
     let capped = deadline.into_iter().chain(cap).min()?;
-    let cut = (capped - now).max(0) as f64 * protection.ttl_jitter.unwrap_or(0.0) * fastrand::f64();
+    let share = terms.ttl_jitter.map_or(0.0, |most| most * fastrand::f64());
+    let cut = (capped - now).max(0) as f64 * share;
     Some(capped - cut as i64).filter(|adjusted| Some(*adjusted) != deadline)
 }
 

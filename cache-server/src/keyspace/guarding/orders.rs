@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use unstale_schemas::guard::{Explanation, PatternOrder, Registration, RuleStats};
 use unstale_schemas::pattern::{Part, Pattern};
 
-use crate::guard::{Decree, Notice, Post, Rules, Sought};
+use crate::guard::{Decree, Notice, Post, Rules, Sought, Swap};
 use crate::keyspace::db::{Db, ShortKey};
 use crate::keyspace::entry::Entry;
 
@@ -22,6 +22,11 @@ impl Db<'_> {
 
     fn posts(&self) -> impl Iterator<Item = &Post<Entry>> {
         (0..self.keyspace.stripes.len()).filter_map(|index| self.locks.get(index).post.as_deref())
+    }
+
+    pub fn is_registered(&self, deployment: &str) -> bool {
+        let registry = self.keyspace.guard.registry.lock();
+        registry.registrations.contains_key(deployment)
     }
 
     /// Replaces a deployment's rules, or with `None` forgets them.
@@ -94,9 +99,22 @@ impl Db<'_> {
                 .take(now, |parked| databases.contains(&parked.db));
             keyspace.disposal.discard((indexes, parked), 0);
         });
-        if has_new_keys {
+        if has_new_keys && self.is_guarded() {
+            databases.for_each(|db| self.distrust(db));
             self.reindex();
         }
+    }
+
+    /// Treats each of a database's values as a fill that answers no miss.
+    fn distrust(&mut self, db: usize) {
+        let (at, pass) = (self.now, self.keyspace.guard.passes.request());
+        self.for_each_post(|post| {
+            post.ledger.forget_values(db);
+            post.is_shrouded = true;
+            if !post.swaps.iter().any(|it| (it.db, it.pass) == (db, pass)) {
+                post.swaps.push(Swap { db, at, pass });
+            }
+        });
     }
 
     pub fn set_watermarks<'l>(

@@ -76,7 +76,10 @@ impl Db<'_> {
             if let Some(pass) = std::mem::take(cursor).pass {
                 passes.done.fetch_max(pass, Relaxed);
                 let is_over = passes.is_done(passes.wanted());
-                self.for_each_post(|post| post.is_shrouded &= !is_over);
+                self.for_each_post(|post| {
+                    post.is_shrouded &= !is_over;
+                    post.swaps.retain(|swap| swap.pass > pass);
+                });
             } else {
                 cursor.pass = Some(passes.started.fetch_add(1, Relaxed) + 1);
             }
