@@ -5,7 +5,7 @@ import sys
 import redis
 
 
-def data_types(client):
+def data_types(client: redis.Redis) -> None:
     client.set("greeting", "hello", ex=100)
     assert client.get("greeting") == "hello"
     assert 0 < client.ttl("greeting") <= 100
@@ -22,7 +22,7 @@ def data_types(client):
     assert set(client.scan_iter(count=1)) == {"greeting", "user", "scores", "events"}
 
 
-def bloom_filter(client):
+def bloom_filter(client: redis.Redis) -> None:
     bloom = client.bf()
     bloom.create("seen", 0.001, 10)
     assert bloom.madd("seen", "a", "b", "a") == [1, 1, 0]
@@ -30,7 +30,7 @@ def bloom_filter(client):
     assert bloom.card("seen") == 2
 
 
-def optimistic_transaction(client):
+def optimistic_transaction(client: redis.Redis) -> None:
     with client.pipeline() as transaction:
         transaction.watch("balance")
         client.set("balance", 10)
@@ -43,7 +43,7 @@ def optimistic_transaction(client):
     assert client.pipeline().incr("balance").get("balance").execute() == [11, "11"]
 
 
-def scripted_lock(client):
+def scripted_lock(client: redis.Redis) -> None:
     with client.lock("job", timeout=60) as lock:
         assert not client.lock("job").acquire(blocking=False)
         lock.extend(60)
@@ -51,7 +51,7 @@ def scripted_lock(client):
     assert not client.exists("job")
 
 
-def publishing(client):
+def publishing(client: redis.Redis) -> None:
     with client.pubsub() as subscriber:
         subscriber.psubscribe("news.*")
         assert subscriber.get_message(timeout=60)["type"] == "psubscribe"
@@ -59,7 +59,7 @@ def publishing(client):
         assert subscriber.get_message(timeout=60)["data"] == "hello"
 
 
-def main(port):
+def main(port: int) -> None:
     for protocol in (2, 3):
         client = redis.Redis(
             "127.0.0.1", port, db=1, protocol=protocol, decode_responses=True

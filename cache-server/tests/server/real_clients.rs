@@ -8,6 +8,7 @@ use std::process::Command;
 use unstale_tests::{RedisVersion, install, output_of, scratch};
 
 use crate::fixture::start;
+use crate::guard::guarded;
 
 fn program(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -22,6 +23,17 @@ fn redis_py() {
     output_of(
         python
             .arg(program("redis_py.py"))
+            .arg(server.port().to_string()),
+    );
+}
+
+#[test]
+fn django_and_hashes_filled_in_pieces_under_the_fill_guard() {
+    let (server, _) = guarded("delete = [':1:user:{id}', 'profile:{id}']");
+    let mut python = Command::new(install("django").join("bin/python"));
+    output_of(
+        python
+            .arg(program("late_fills.py"))
             .arg(server.port().to_string()),
     );
 }
@@ -47,7 +59,8 @@ fn go_redis_and_redlock_over_five_servers() {
 
 #[test]
 fn jedis_spring_cache_and_redisson() {
-    let (server, prefix) = (start(""), install("java-clients"));
+    let (server, _) = guarded("delete = ['prices::{id}']");
+    let prefix = install("java-clients");
     let mut java = Command::new(prefix.join("bin/java"));
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp"])
         .arg(prefix.join("lib/*"));
