@@ -106,7 +106,7 @@ fn sample_collection() -> Collection {
 #[test]
 fn allocation_sizes_are_the_allocators() {
     let meter = Meter::default();
-    for size in (1..600).chain([4_097, 14_337, 100_000]) {
+    for size in (1..600).chain([4_097, 14_337, 16_385, 33_000, 100_000]) {
         Meter::start_counting();
         let before = meter.used_bytes();
         let block = std::hint::black_box(Vec::<u8>::with_capacity(size));

@@ -32,7 +32,7 @@ pub enum Comparison {
 
 impl Comparison {
     pub fn named(traits: &[&str]) -> Self {
-        let kinds = traits.iter().filter_map(|name| match *name {
+        let mut kinds = traits.iter().filter_map(|name| match *name {
             "unordered" => Some(Self::Unordered),
             "pairs" => Some(Self::Pairs),
             "shape" => Some(Self::Shape),
@@ -40,7 +40,7 @@ impl Comparison {
             "ages" => Some(Self::Ages),
             _ => None,
         });
-        kinds.last().unwrap_or(Self::Exact)
+        kinds.next_back().unwrap_or(Self::Exact)
     }
 
     pub fn agree(self, ours: &Frame, theirs: &Frame) -> bool {
