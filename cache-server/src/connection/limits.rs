@@ -19,7 +19,7 @@ pub struct Backlog {
     over_soft_limit_since: Option<Instant>,
 }
 
-fn output_limit(config: &Config, peer: &Peer) -> OutputLimit {
+pub fn output_limit(config: &Config, peer: &Peer) -> OutputLimit {
     let limits = &config.client_output_buffer_limit;
     if peer.has(Marks::SUBSCRIBED) {
         limits.pubsub

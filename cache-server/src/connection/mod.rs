@@ -272,6 +272,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
 
     #[inline]
     fn run(&mut self) {
+        let hard_bytes = limits::output_limit(&self.config, &self.client.peer).hard_bytes;
+        self.output.limit = (hard_bytes > 0).then(|| self.sent.saturating_add(hard_bytes));
         let mut turn = Turn {
             input: &self.input[self.consumed..],
             progress: self.progress,

@@ -20,6 +20,8 @@ pub struct Mark(usize);
 #[derive(Default)]
 pub struct Reply {
     pub protocol: Protocol,
+    /// A longer output would only have its client closed.
+    pub limit: Option<usize>,
     bytes: Vec<u8>,
 }
 
@@ -27,7 +29,7 @@ impl Reply {
     pub fn new(protocol: Protocol) -> Self {
         Self {
             protocol,
-            bytes: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -256,9 +258,14 @@ impl Reply {
 
     /// Ends a loop whose length the client chose before its output exhausts memory.
     pub fn check_size(&self) -> Result {
-        match self.bytes.len() > LARGEST_REPEATED_OUTPUT {
-            true => Err(Error::new("ERR the reply would be larger than 512 MiB")),
-            false => Ok(()),
+        match self.bytes.len() {
+            len if len > LARGEST_REPEATED_OUTPUT => {
+                Err(Error::fixed("ERR the reply would be larger than 512 MiB"))
+            }
+            len if self.limit.is_some_and(|limit| len > limit) => Err(Error::fixed(
+                "ERR the reply would pass client-output-buffer-limit",
+            )),
+            _ => Ok(()),
         }
     }
 }

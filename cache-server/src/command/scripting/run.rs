@@ -80,6 +80,8 @@ pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -
         as_globals: request.language == Language::Eval,
     };
     let (db, mark) = (cx.db.index(), cx.reply.mark());
+    // The replies of its commands never reach the client.
+    let limit = cx.reply.limit.take();
     let mut host = Run {
         protocol: cx.reply.protocol,
         cx,
@@ -93,6 +95,7 @@ pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -
     let outcome = interpreter.run(&invocation, &mut host);
     let outcome = host.finish(outcome);
     cx.db.select(db);
+    cx.reply.limit = limit;
     outcome
 }
 

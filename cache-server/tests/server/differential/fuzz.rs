@@ -134,22 +134,16 @@ fn is_left_out(command: &[Word]) -> bool {
     LEFT_OUT.contains(&&*name(1)) || LEFT_OUT.contains(&&*name(2))
 }
 
-/// Runs a command inside MULTI, where it cannot wait. Passing the output limit closes the
-/// connection, which only a command that repeats elements on request has reason to do.
-fn run(wire: &mut Wire, port: u16, command: &[Word]) {
+/// Runs a command inside MULTI, where it cannot wait.
+fn run(wire: &mut Wire, command: &[Word]) {
     let requests = [
         encode(&words("MULTI")),
         encode(command),
         encode(&words("EXEC")),
     ];
-    let outcome = wire
-        .send(&requests.concat())
-        .and_then(|()| (0..3).try_for_each(|_| wire.receive().map(drop)));
-    if let Err(error) = outcome {
-        let repeats = command[0].to_ascii_uppercase()[1..].starts_with(b"RAND");
-        assert!(repeats, "{}: {error}", show(command));
-        *wire = Wire::connect(port);
-    }
+    wire.send(&requests.concat())
+        .and_then(|()| (0..3).try_for_each(|_| wire.receive().map(drop)))
+        .unwrap_or_else(|error| panic!("{}: {error}", show(command)));
 }
 
 #[test]
@@ -181,7 +175,7 @@ fn extreme_arguments_are_answered() {
             commands.push(command);
         }
         for command in commands.iter().filter(|command| !is_left_out(command)) {
-            run(&mut wire, server.port(), command);
+            run(&mut wire, command);
         }
         wire.call(&words("RESET"));
         assert_eq!(wire.call(&words("FLUSHALL")).text(), b"OK");
