@@ -4,11 +4,13 @@ use std::time::{Duration, Instant};
 
 use crate::clients::{Marks, Peer};
 use crate::config::{Config, OutputLimit};
-use crate::engine::Shared;
+use crate::engine::{Client, Shared};
 use crate::stats::Stat;
 
 /// How far unsent replies may outgrow the requests that caused them before a client has to read.
 const STALL_BYTES: usize = 1 << 20;
+/// How much input and output together may wait for a client that has yet to authenticate.
+const UNAUTHENTICATED_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Backlog {
@@ -51,11 +53,11 @@ impl Backlog {
         &mut self,
         server: &Shared,
         config: &Config,
-        peer: &Peer,
+        client: &Client,
         waiting: usize,
         unsent: usize,
     ) -> bool {
-        let limit = output_limit(config, peer);
+        let (peer, limit) = (&client.peer, output_limit(config, &client.peer));
         peer.limit_mailbox(limit.hard_bytes);
         if unsent == 0 {
             self.request_bytes = 0;
@@ -65,6 +67,8 @@ impl Backlog {
         }
         let (stat, setting) = if waiting > config.client_query_buffer_limit {
             (Stat::QueryLimitDisconnections, "client-query-buffer-limit")
+        } else if waiting + unsent > UNAUTHENTICATED_BYTES && !server.acl.lets_in(&client.login) {
+            (Stat::QueryLimitDisconnections, "1 MiB before AUTH")
         } else if self.exceeds(limit, unsent) || peer.has(Marks::OVERFLOWED) {
             (
                 Stat::OutputLimitDisconnections,

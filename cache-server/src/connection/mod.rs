@@ -131,8 +131,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let waiting =
             self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
         self.publish_backlog(self.held_bytes());
-        let (peer, unsent) = (&self.client.peer, self.unsent());
-        match (self.backlog).is_within_limits(self.server, &self.config, peer, waiting, unsent) {
+        let (client, unsent) = (&self.client, self.unsent());
+        match (self.backlog).is_within_limits(self.server, &self.config, client, waiting, unsent) {
             true => next,
             false => Poll::Ready(Next::Close),
         }

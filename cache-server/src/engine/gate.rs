@@ -49,7 +49,7 @@ fn log_out(server: &Shared, client: &mut Client) {
 
 #[inline]
 pub fn is_authenticated(cx: &Context) -> bool {
-    cx.client.login.authenticated || cx.server.acl.is_open()
+    cx.server.acl.lets_in(&cx.client.login)
 }
 
 pub fn authenticate(cx: &mut Context, name: &[u8], password: &[u8]) -> Result {

@@ -183,6 +183,17 @@ fn an_oversized_request_or_transaction_ends_the_connection() {
 }
 
 #[test]
+fn a_stranger_cannot_fill_the_buffers() {
+    let fixture = start("--requirepass secret");
+    let (mut stranger, requests) = (fixture.client(), b"PING\r\n".repeat(10_000));
+    let is_closed = (0..1000).any(|_| stranger.0.send(&requests).is_err());
+    assert!(is_closed, "60 MB were taken");
+    let store = format!("SET a {}", "x".repeat(3 << 20));
+    let replies = fixture.client().pipeline(["AUTH secret", &store]);
+    assert_eq!(format!("{replies:?}"), "[+OK, +OK]");
+}
+
+#[test]
 fn a_client_that_does_not_read_costs_others_no_keys_and_loses_no_replies() {
     let fixture = start("--io-threads 1 --maxmemory 4mb --maxmemory-policy allkeys-lru");
     let (mut other, mut slow) = (fixture.client(), fixture.client());

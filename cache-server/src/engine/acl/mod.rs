@@ -59,6 +59,12 @@ impl Acl {
         self.is_open.load(Acquire)
     }
 
+    /// Whether a client has authenticated, or need not.
+    #[inline]
+    pub fn lets_in(&self, login: &Login) -> bool {
+        login.authenticated || self.is_open()
+    }
+
     pub fn read<T>(&self, look: impl FnOnce(&Users) -> T) -> T {
         look(&self.users.lock())
     }
