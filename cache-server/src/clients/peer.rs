@@ -74,6 +74,13 @@ pub struct Activity {
     pub output_bytes: usize,
 }
 
+#[derive(Default)]
+struct Mailbox {
+    ready: Vec<u8>,
+    /// What must follow the reply that is being worked out.
+    held: Option<Vec<u8>>,
+}
+
 pub struct Peer {
     pub id: u64,
     pub endpoints: Endpoints,
@@ -81,7 +88,7 @@ pub struct Peer {
     marks: AtomicU32,
     profile: Mutex<Profile>,
     /// Output from other threads, which the connection collects between commands.
-    mailbox: Mutex<Vec<u8>>,
+    mailbox: Mutex<Mailbox>,
     mailbox_limit: AtomicUsize,
     has_mail: AtomicBool,
     waker: OnceLock<Waker>,
@@ -138,11 +145,14 @@ impl Peer {
     pub fn send(&self, bytes: &[u8]) {
         let mut mailbox = self.mailbox.lock();
         let limit = self.mailbox_limit.load(Relaxed);
-        if limit != 0 && mailbox.len() + bytes.len() > limit {
+        if limit != 0 && mailbox.ready.len() + bytes.len() > limit {
             self.set_flag(Marks::OVERFLOWED, true);
             return self.kill();
         }
-        mailbox.extend_from_slice(bytes);
+        if let Some(held) = &mut mailbox.held {
+            return held.extend_from_slice(bytes);
+        }
+        mailbox.ready.extend_from_slice(bytes);
         if !self.has_mail.swap(true, Release) {
             drop(mailbox);
             self.wake();
@@ -156,9 +166,21 @@ impl Peer {
         self.send(reply.bytes());
     }
 
+    /// Runs `work`, which may answer the client's blocked command. Whatever else it sends comes after.
+    pub fn holding_mail(&self, work: impl FnOnce()) {
+        self.mailbox.lock().held = Some(Vec::new());
+        work();
+        let mut mailbox = self.mailbox.lock();
+        if let Some(held) = mailbox.held.take().filter(|held| !held.is_empty()) {
+            mailbox.ready.extend(held);
+            self.has_mail.store(true, Release);
+            self.wake();
+        }
+    }
+
     /// Answers the client's blocked command. The stripes of its keys must be held.
     pub fn unblock(&self, reply: &[u8]) {
-        self.mailbox.lock().extend_from_slice(reply);
+        self.mailbox.lock().ready.extend_from_slice(reply);
         self.has_mail.store(true, Release);
         self.set_flag(Marks::BLOCKED, false);
         self.wake();
@@ -170,7 +192,7 @@ impl Peer {
         if self.has_mail.load(Acquire) {
             let mut mailbox = self.mailbox.lock();
             self.has_mail.store(false, Relaxed);
-            let mail = std::mem::take(&mut *mailbox);
+            let mail = std::mem::take(&mut mailbox.ready);
             drop(mailbox);
             output.raw(&mail);
         }

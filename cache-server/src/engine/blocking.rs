@@ -191,7 +191,7 @@ impl Context<'_> {
             if waiter.peer.marks() & (Marks::BLOCKED | Marks::KILLED) != Marks::BLOCKED {
                 self.db.leave_lines(&waiter);
             } else if waiter.wakes_on_delete || type_name == Some(waiter.type_name) {
-                self.retry(&waiter);
+                waiter.peer.holding_mail(|| self.retry(&waiter));
             }
         }
     }

@@ -111,3 +111,15 @@ fn keys_beyond_the_tracking_limit_are_invalidated() {
     assert_eq!(reader.0.receive().unwrap().items()[0].text(), b"invalidate");
     assert_eq!(reader.stat("tracking_total_keys"), 2);
 }
+
+#[test]
+fn a_blocked_command_is_answered_before_the_invalidation_that_it_causes() {
+    let fixture = start("");
+    let (mut mover, mut producer) = (fixture.client(), fixture.client());
+    mover.pipeline(["HELLO 3", "CLIENT TRACKING on", "LLEN taken"]);
+    mover.send("BLMOVE jobs taken LEFT LEFT 0");
+    producer.wait_for("blocked_clients", 1);
+    producer.check("RPUSH jobs first", ":1");
+    mover.expect("$first");
+    mover.expect(">[$invalidate, *[$taken]]");
+}
