@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::db::{Db, Outcome};
 use super::entry::Value;
+use super::guarding::Reach;
 use crate::config::KeyspaceEvents;
 use crate::guard::Stroke;
 use crate::number::print_integer;
@@ -72,8 +73,11 @@ impl Db<'_> {
         }
         self.announce(key, event);
         if event.class != KeyspaceEvents::STRING {
-            let stroke = (event.class != KeyspaceEvents::GENERIC).then_some(Stroke::Extension);
-            self.note_write(key, self.keyspace.hash(key), stroke, false);
+            let (stroke, reach) = match event.class == KeyspaceEvents::GENERIC {
+                true => (None, Reach::Redated),
+                false => (Some(Stroke::Extension), Reach::Altered),
+            };
+            self.note_write(key, self.keyspace.hash(key), stroke, reach);
             self.settle_collection(key);
         }
     }

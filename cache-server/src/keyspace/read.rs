@@ -1,5 +1,7 @@
 //! The door for reads.
 
+use smallvec::SmallVec;
+
 use super::changes::Event;
 use super::db::Db;
 use super::entry::Entry;
@@ -12,6 +14,17 @@ impl Db<'_> {
     /// The lookup behind both doors: the key's hash, and its place unless it is missing or expired.
     #[inline(always)]
     pub(super) fn find(&mut self, key: &[u8]) -> (u64, Option<Place>) {
+        self.locate(key, false)
+    }
+
+    /// Like [`Self::find`], but a value that is past its `max_staleness` is missing too.
+    #[inline(always)]
+    pub(super) fn find_to_read(&mut self, key: &[u8]) -> (u64, Option<Place>) {
+        self.locate(key, true)
+    }
+
+    #[inline(always)]
+    fn locate(&mut self, key: &[u8], is_read: bool) -> (u64, Option<Place>) {
         let hash = self.keyspace.hash(key);
         let stripe = self.locks.get(self.keyspace.stripes.index_of(hash));
         let place = match stripe.shards[self.index].table.find(hash, key) {
@@ -20,7 +33,7 @@ impl Db<'_> {
             {
                 Some(place)
             }
-            Some((place, _)) => self.examine(key, hash, place),
+            Some((place, _)) => self.examine(key, hash, place, is_read),
             None => None,
         };
         (hash, place)
@@ -28,9 +41,8 @@ impl Db<'_> {
 
     /// Returns the place of a value that turns out to be valid after all.
     #[inline(never)]
-    fn examine(&mut self, key: &[u8], hash: u64, place: Place) -> Option<Place> {
-        if self.is_condemned(key, hash) || (self.caller.only_reads && self.is_too_stale(key, hash))
-        {
+    fn examine(&mut self, key: &[u8], hash: u64, place: Place, is_read: bool) -> Option<Place> {
+        if self.is_condemned(key, hash) || (is_read && self.is_too_stale(key, hash)) {
             self.strike(key, hash, place);
             return None;
         }
@@ -58,7 +70,7 @@ impl Db<'_> {
     /// Counts a hit or a miss.
     #[inline]
     pub fn look_up(&mut self, key: &[u8], touch: bool) -> Option<&Entry> {
-        let (hash, place) = self.find(key);
+        let (hash, place) = self.find_to_read(key);
         let Some(place) = place else {
             if self.note_miss(key, hash, touch && self.caller.only_reads) {
                 self.counters.add(Stat::Hits, 1);
@@ -88,19 +100,21 @@ impl Db<'_> {
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
         let hash = self.keyspace.hash(key);
         let (_, entry) = self.table(hash).find(hash, key)?;
-        (!entry.is_expired(self.now) || self.caller.replays).then_some(entry)
+        let stripe = self.locks.get(self.keyspace.stripes.index_of(hash));
+        let is_gone = (entry.is_expired(self.now) && !self.caller.replays)
+            || (self.now >= stripe.wary_from && self.is_condemned(key, hash));
+        (!is_gone).then_some(entry)
     }
 
     pub fn entries(&mut self, keys: &[&[u8]]) -> Vec<Option<&Entry>> {
-        for key in keys {
-            self.entry(key);
-        }
-        let parked = |key| {
-            self.parked(self.keyspace.hash(key))
-                .filter(|_| self.caller.only_reads)
+        let hits: SmallVec<[bool; 16]> = keys.iter().map(|key| self.entry(key).is_some()).collect();
+        let again = |key| {
+            self.peek(key)
+                .or_else(|| self.parked(self.keyspace.hash(key)))
         };
         keys.iter()
-            .map(|key| self.peek(key).or_else(|| parked(key)))
+            .zip(hits)
+            .map(|(key, is_hit)| is_hit.then(|| again(key))?)
             .collect()
     }
 

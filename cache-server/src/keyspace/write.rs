@@ -3,6 +3,7 @@
 use super::changes::Event;
 use super::db::Db;
 use super::entry::{Entry, Value};
+use super::guarding::Reach;
 use super::kind::Kind;
 use super::table::Place;
 use crate::error::{Error, Result};
@@ -62,7 +63,7 @@ impl Db<'_> {
             (hash, Some(place)) => self.open(hash, place),
             (hash, None) => {
                 self.provisional.push(key.into());
-                self.note_write(key, hash, Some(Stroke::Foundation), true);
+                self.note_write(key, hash, Some(Stroke::Foundation), Reach::Created);
                 self.add(hash, create())
             }
         }
@@ -89,11 +90,23 @@ impl Db<'_> {
         typed(self.entry_or_create(key, || Entry::of_collection(key, create().wrap(), None)))
     }
 
+    /// To the fill guard, a string that changes in place is built in pieces as a collection is.
+    fn note_piece(&mut self, key: &[u8]) {
+        self.note_write(
+            key,
+            self.keyspace.hash(key),
+            Some(Stroke::Extension),
+            Reach::Altered,
+        );
+    }
+
     pub fn string_mut(&mut self, key: &[u8]) -> Result<Option<&mut Vec<u8>>> {
+        self.note_piece(key);
         self.entry_mut(key).map(Entry::string_mut).transpose()
     }
 
     pub fn string_mut_or_create(&mut self, key: &[u8]) -> Result<&mut Vec<u8>> {
+        self.note_piece(key);
         let create = || Entry::of_buffer(key, Vec::new(), None);
         self.entry_or_create(key, create).string_mut()
     }
@@ -109,7 +122,12 @@ impl Db<'_> {
         make: impl FnOnce(Option<&mut Entry>, Option<i64>) -> Option<Entry>,
     ) {
         let (hash, place) = self.find(key);
-        self.note_write(key, hash, Some(stroke), place.is_none());
+        let reach = match (place, ttl) {
+            (None, _) => Reach::Created,
+            (_, Ttl::Keep) => Reach::Altered,
+            _ => Reach::Redated,
+        };
+        self.note_write(key, hash, Some(stroke), reach);
         let Some(place) = place else {
             if let Some(entry) = make(None, ttl.deadline(None)) {
                 self.add(hash, entry);
@@ -134,6 +152,13 @@ impl Db<'_> {
         self.replace(key, ttl, Stroke::Whole, |old, deadline| {
             let reused = old.is_some_and(|old| old.overwrite(value, deadline));
             (!reused).then(|| Entry::of_string(key, value, deadline))
+        });
+    }
+
+    /// Stores a string that later commands may add to.
+    pub fn start_string(&mut self, key: &[u8], value: &[u8]) {
+        self.replace(key, Ttl::Clear, Stroke::Foundation, |_, _| {
+            Some(Entry::of_string(key, value, None))
         });
     }
 

@@ -217,6 +217,34 @@ fn a_hash_that_lost_its_start_absorbs_the_rest() {
 }
 
 #[test]
+fn the_rest_of_a_string_does_not_answer_another_readers_miss() {
+    let (_server, mut client) = guarded(RULE);
+    let race =
+        "GET KEY; APPEND KEY a; APPEND KEY b; INVALIDATE KEY; GET KEY; APPEND KEY c; GET KEY";
+    play(&mut client, &race.replace("KEY", "user:1"), "$-1");
+}
+
+#[test]
+fn a_swept_key_is_gone_for_every_command_before_it_is_reclaimed() {
+    let (_server, mut client) = guarded(RULE);
+    let uses = [
+        ("SET KEY old", "PFADD KEY a", ":1"),
+        ("SET KEY old", "HPERSIST KEY FIELDS 1 a", "*[:-2]"),
+        ("SET KEY old", "MEMORY USAGE KEY", "$-1"),
+        ("SADD KEY old", "CLIENT PAUSE 9000 WRITE; SUNION KEY", "*[]"),
+    ];
+    for (id, (fill, command, reply)) in uses.into_iter().enumerate() {
+        let fill = format!("{NEXT_MILLISECOND}; GET KEY; {fill}");
+        let race = format!("{fill}; {}; {command}", sweep(0, None));
+        play(
+            &mut client,
+            &race.replace("KEY", &format!("user:{id}")),
+            reply,
+        );
+    }
+}
+
+#[test]
 fn a_missed_field_dooms_its_late_fill() {
     let (_server, mut client) = guarded(RULE);
     let reads = [
@@ -434,6 +462,8 @@ fn expiry_is_capped_and_spread() {
     play(&mut client, "SET other a; TTL other", ":-1");
     client.pipeline(["MULTI", "HSET user:100 b c", "PERSIST user:100", "EXEC"]);
     assert!(client.number("TTL user:100") > 0);
+    let replies = client.pipeline(["INCR user:77", "PEXPIRETIME user:77"].repeat(2));
+    assert_eq!(replies[1], replies[3], "a kept deadline is not cut again");
 }
 
 #[test]
@@ -461,6 +491,9 @@ fn grace_gives_one_reader_the_miss_and_never_outlives_an_invalidation() {
 #[test]
 fn keys_read_as_misses_while_any_lane_is_too_far_behind() {
     let (_server, mut client) = guarded(&format!("{RULE}\nmax_staleness = '5m'"));
+    for read in ["GETEX user:1 EX 90", "GETDEL user:1"] {
+        play(&mut client, &format!("SET user:1 a; {read}"), "$-1");
+    }
     let read = "MSET user:1 a other a; MGET user:1 other";
     play(
         &mut client,

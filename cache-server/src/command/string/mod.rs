@@ -94,7 +94,7 @@ fn append(cx: &mut Context, mut args: Args) -> Result {
             reserve(value, len);
             value.extend_from_slice(tail);
         }
-        None => cx.db.set_string(key, tail, Ttl::Clear),
+        None => cx.db.start_string(key, tail),
     }
     cx.db.changed(key, Event::string("append"));
     cx.reply.count(len);

@@ -15,6 +15,15 @@ const LARGEST_COMPARED: usize = 1024;
 /// A key that nobody has read for this long is not hot, and expires with no grace.
 const HOT_MS: i64 = 2000;
 
+/// What a write did to a key, apart from its value. Each implies the one before.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Altered,
+    /// Its deadline may have been set or removed.
+    Redated,
+    Created,
+}
+
 /// A key that the running unit has written.
 pub struct Written {
     db: usize,
@@ -22,9 +31,7 @@ pub struct Written {
     key: ShortKey,
     /// `None` when only its deadline changed.
     stroke: Option<Stroke>,
-    is_new: bool,
-    /// Its deadline may have been set or removed.
-    is_redated: bool,
+    reach: Reach,
 }
 
 impl Db<'_> {
@@ -135,7 +142,7 @@ impl Db<'_> {
         key: &[u8],
         hash: u64,
         stroke: Option<Stroke>,
-        is_new: bool,
+        reach: Reach,
     ) {
         if self.post(hash).is_none() {
             return;
@@ -145,8 +152,7 @@ impl Db<'_> {
             hash,
             key: ShortKey::from_slice(key),
             stroke,
-            is_new,
-            is_redated: stroke != Some(Stroke::Extension),
+            reach,
         };
         if !self
             .written
@@ -222,7 +228,7 @@ impl Db<'_> {
         let stripe = self.stripe_mut(hash);
         let (place, entry) = stripe.shards[db].table.find(hash, key)?;
         let post = stripe.post.as_deref_mut()?;
-        if written.is_new && sought.claim.is_indexed {
+        if written.reach == Reach::Created && sought.claim.is_indexed {
             post.index.insert(db, key);
         }
         let rule = sought.claim.rule;
@@ -250,7 +256,8 @@ impl Db<'_> {
                 post.ledger.misses.note_building(sought.id, now);
             }
         }
-        let terms = (rule.is_some() && written.is_redated).then(|| post.rules.terms(db, key));
+        let terms =
+            (rule.is_some() && written.reach >= Reach::Redated).then(|| post.rules.terms(db, key));
         let deadline = terms.and_then(|terms| adjusted_deadline(&terms, entry.deadline(), now));
         if matches!(verdict, Verdict::Kept(_)) {
             stripe.update_wariness();
@@ -273,8 +280,7 @@ impl Written {
         let is_same = (self.hash, self.db) == (other.hash, other.db);
         if is_same {
             self.stroke = self.stroke.max(other.stroke);
-            self.is_new |= other.is_new;
-            self.is_redated |= other.is_redated;
+            self.reach = self.reach.max(other.reach);
         }
         is_same
     }

@@ -4,7 +4,7 @@ mod doors;
 mod orders;
 mod upkeep;
 
-pub use doors::Written;
+pub use doors::{Reach, Written};
 pub use upkeep::PassCursor;
 
 use super::db::Db;

@@ -300,7 +300,7 @@ impl Db<'_> {
     }
 
     pub fn explain(&mut self, key: &[u8]) -> Explanation {
-        let (hash, place) = self.find(key);
+        let (hash, place) = self.find_to_read(key);
         let mut explanation = Explanation {
             is_cached: place.is_some(),
             ..Explanation::default()
