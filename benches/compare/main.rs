@@ -68,6 +68,8 @@ enum Part {
     Race,
     /// What the fill guard costs the server
     Guard,
+    /// Saving, loading and replicating 5 million keys, beside Redis and Valkey
+    Persistence,
 }
 
 fn main() {
@@ -91,6 +93,7 @@ fn main() {
             Part::Wildcards => pipeline::patterns::wildcards,
             Part::Race => pipeline::race::compare,
             Part::Guard => server::guard::cost,
+            Part::Persistence => server::persistence::compare,
         };
         measure(&options);
         eprintln!("{part:?} took {} s", started.elapsed().as_secs());

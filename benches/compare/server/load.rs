@@ -88,19 +88,30 @@ impl Load {
 
     /// Commands per second of the server's CPU time, or its first error.
     pub fn run(&self, server: &Redis, duration: Duration) -> Result<f64, String> {
+        let mut started = None;
+        self.run_until(server, || {
+            started.get_or_insert_with(Instant::now).elapsed() >= duration
+        })
+    }
+
+    pub fn run_until(
+        &self,
+        server: &Redis,
+        mut is_over: impl FnMut() -> bool,
+    ) -> Result<f64, String> {
         let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| Client::connect(server)).collect();
         for client in &mut clients {
             client.send(b"PING\r\n");
             client.receive(1)?;
         }
         let mut requests = self.requests.iter().cycle();
-        let (started, cpu_before) = (Instant::now(), server.cpu_time());
+        let cpu_before = server.cpu_time();
         for client in &mut clients {
             client.send(requests.next().unwrap());
         }
         // Each connection always has one request in flight.
         let mut sent = CONNECTIONS;
-        while started.elapsed() < duration {
+        while !is_over() {
             let client = &mut clients[sent % CONNECTIONS];
             client.receive(self.commands_per_request)?;
             client.send(requests.next().unwrap());

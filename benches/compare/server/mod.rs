@@ -7,6 +7,7 @@ pub mod eviction;
 mod families;
 pub mod guard;
 mod load;
+pub mod persistence;
 
 use std::io::{self, Write};
 use std::net::TcpStream;
@@ -86,8 +87,12 @@ fn with_servers(options: &Options, measure: impl FnOnce(&[Redis; 3]) + Send) {
 }
 
 fn pinned(program: PathBuf, arguments: &[&str]) -> Redis {
+    pinned_to("0", program, arguments)
+}
+
+fn pinned_to(core: &str, program: PathBuf, arguments: &[&str]) -> Redis {
     let mut command = Command::new("taskset");
-    command.args(["-c", "0"]).arg(program).args(arguments);
+    command.args(["-c", core]).arg(program).args(arguments);
     Redis::start_program(command, &[])
 }
 
