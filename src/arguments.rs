@@ -3,9 +3,13 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use unstale_ingest::Start;
+use unstale_schemas::duration::parse_duration;
 
 use crate::logs::LogOptions;
 use crate::settings::parse_listen;
@@ -18,6 +22,10 @@ pub struct Arguments {
     #[arg(short, long, global = true, value_name = "FILE")]
     #[arg(env = "UNSTALE_CONFIG", default_value = "unstale.toml")]
     pub config: PathBuf,
+
+    /// Print results as JSON, an object on each line
+    #[arg(long, global = true)]
+    pub json: bool,
 
     #[command(flatten)]
     pub logs: LogOptions,
@@ -41,12 +49,10 @@ pub enum Command {
         #[arg(value_name = "ARGUMENTS")]
         words: Vec<String>,
     },
+    /// Draft settings and rules from a live database and cache
+    Init(InitArguments),
     /// Test settings, mappings, grants and connections; changes nothing
-    Check {
-        /// List every table that a pattern matches, and not only the first few
-        #[arg(long)]
-        all: bool,
-    },
+    Check(CheckArguments),
     /// Print each change and the keys that it would delete; changes nothing
     Tail {
         /// Only this source
@@ -58,13 +64,77 @@ pub enum Command {
     },
     /// Delete every key that the rules claim for some tables
     Sweep(SweepArguments),
-    /// Say what last invalidated a key, and whether its value is on probation
+    /// Show each process, the lag, and the counters of each rule
+    Status,
+    /// Say which rules own a key, and what last invalidated it
     Why(WhyArguments),
+    /// Compare a sample of cached values with their rows; changes nothing
+    Audit(AuditArguments),
     /// Deletions that a cache refused for good
     #[command(subcommand)]
     Dlq(DlqCommand),
     /// Ask a running process whether it is ready, for health checks
     Ready(Listen),
+    /// Print the JSON Schema of a kind of file, for editors
+    Schema { kind: FileKind },
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FileKind {
+    Settings,
+    Mapping,
+}
+
+#[derive(Args)]
+pub struct InitArguments {
+    /// For a new settings file: mysql://user@host:3306, with its password in MYSQL_PASSWORD
+    #[arg(long, value_name = "URL", requires = "cache")]
+    pub source: Option<String>,
+    /// For a new settings file: redis://host:6379/0, with any password in REDIS_PASSWORD
+    #[arg(long, value_name = "URL", requires = "source")]
+    pub cache: Option<String>,
+    /// Only the tables of this database; may be repeated
+    #[arg(long = "database", value_name = "NAME")]
+    pub databases: Vec<String>,
+    /// The new file for the rules
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// How many keys to look at in each of a cache's databases
+    #[arg(long, default_value = "20000", value_name = "KEYS")]
+    #[arg(value_parser = sample_size(1))]
+    pub sample: usize,
+}
+
+#[derive(Args)]
+pub struct CheckArguments {
+    /// List every table and every shape of key, and not only the first few
+    #[arg(long)]
+    pub all: bool,
+    /// How many keys to look at in each of a cache's databases; 0 for none
+    #[arg(long, default_value = "10000", value_name = "KEYS")]
+    #[arg(value_parser = sample_size(0))]
+    pub sample: usize,
+}
+
+#[derive(Args)]
+pub struct AuditArguments {
+    /// How many keys to look at in each of a cache's databases
+    #[arg(long, default_value = "2000", value_name = "KEYS")]
+    #[arg(value_parser = sample_size(1))]
+    pub sample: usize,
+    /// How long a value must stay wrong to count as stale
+    #[arg(long, default_value = "12s", value_name = "TIME", value_parser = parse_duration)]
+    pub wait: Duration,
+    /// A column that the application changes before it caches it; may be repeated
+    #[arg(long = "ignore", value_name = "COLUMN")]
+    pub ignored: Vec<String>,
+}
+
+/// A sample is held in memory.
+fn sample_size(least: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(least..=1_000_000)
 }
 
 #[derive(Args)]
@@ -73,9 +143,6 @@ pub struct WhyArguments {
     /// The key's database, when it is not the one in the cache's URL
     #[arg(long)]
     pub db: Option<u32>,
-    /// Print a JSON object for each cache
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Args)]
@@ -127,11 +194,7 @@ pub struct SweepStart {
 #[derive(Subcommand)]
 pub enum DlqCommand {
     /// List those that have not been replayed
-    List {
-        /// Print each as a line of JSON
-        #[arg(long)]
-        json: bool,
-    },
+    List,
     /// Hand them all back to the workers
     Replay,
 }

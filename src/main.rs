@@ -1,6 +1,8 @@
 //! The `unstale` binary: arguments, settings, logs, and the wiring of the other crates.
 
 mod arguments;
+mod bulletin;
+mod census;
 mod commands;
 mod logs;
 mod mapping_files;

@@ -57,10 +57,7 @@ impl Fingerprint {
 
 /// Reads the mappings, and checks what needs no connection.
 pub fn load(settings: &Settings) -> Result<Mappings> {
-    let mut files = Vec::new();
-    for path in find(settings)? {
-        files.push(SourceFile::new(path.to_string_lossy(), read_text(&path)?));
-    }
+    let files = read(find(settings)?)?;
     let mappings = Mappings::parse(&files).map_err(Problems)?;
     if mappings.rules().is_empty() {
         let names: Vec<_> = files.iter().map(SourceFile::name).collect();
@@ -72,9 +69,26 @@ pub fn load(settings: &Settings) -> Result<Mappings> {
     Ok(mappings)
 }
 
+/// The files that there are so far, for `init`.
+pub fn existing(settings: &Settings) -> Result<Vec<SourceFile>> {
+    let globs = settings.mappings.iter();
+    let found = globs.flat_map(|it| expand(&settings.directory, &it.glob).unwrap_or_default());
+    let mut paths: BTreeSet<_> = found.map(|path| identity(&path)).collect();
+    paths.remove(&identity(&settings.file));
+    read(paths)
+}
+
+fn read(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<SourceFile>> {
+    let read = |path: PathBuf| Ok(SourceFile::new(path.to_string_lossy(), read_text(&path)?));
+    paths.into_iter().map(read).collect()
+}
+
+fn identity(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
 /// Each file once, and never the settings file, which `*.toml` may match.
 fn find(settings: &Settings) -> Result<Vec<PathBuf>> {
-    let identity = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let own = identity(&settings.file);
     let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
     for pattern in &settings.mappings {

@@ -80,7 +80,7 @@ fn table(name: TableName, family: &BTreeMap<TableName, Lookup>) -> Table {
     }
 }
 
-async fn check_format(server: &mut Connection) -> Result<()> {
+pub(crate) async fn check_format(server: &mut Connection) -> Result<()> {
     let [format] = server.row("SELECT @@global.binlog_format").await?;
     if format == "ROW" {
         return Ok(());
@@ -116,7 +116,7 @@ async fn check_relaying(server: &mut Connection) -> Result<()> {
 }
 
 /// Only asking for the binlog shows whether the account may, since roles hide grants.
-async fn check_dump(server: &mut Connection, end: &Position) -> Result<()> {
+pub(crate) async fn check_dump(server: &mut Connection, end: &Position) -> Result<()> {
     let connection = server.endpoint().connect().await?;
     match Dump::try_once(connection, end).await {
         Err(Error::Unfit { .. } | Error::Refused { code: 1227, .. }) => {

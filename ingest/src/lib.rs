@@ -3,6 +3,7 @@
 //! A [`Reader`] runs one `session` after another. In a session, `mysql` supplies events, `stream`
 //! turns them into messages with the help of the `catalog`, and `publish` puts those in the log.
 
+mod advice;
 mod catalog;
 mod collation;
 mod context;
@@ -30,8 +31,10 @@ mod stream;
 mod uuid;
 pub mod xid;
 
+pub use advice::{Advice, advise};
 pub use error::Error;
 pub use inspect::inspect;
 pub use metrics::Metrics;
+pub use mysql::{Field, Index, Outline, Survey};
 pub use options::{Columns, Server, SourceOptions, Start, Tls, TlsMode};
 pub use reader::Reader;

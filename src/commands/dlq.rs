@@ -7,7 +7,7 @@ use unstale_schemas::pattern::printable;
 use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Kind, Subject};
 use unstale_transport::{Event, Lane, Log, Message, Topic};
 
-use super::output::{ago, counted, say};
+use super::output::{Output, ago, counted};
 use super::pending::{attach, unfinished_messages};
 use crate::arguments::DlqCommand;
 use crate::settings::Settings;
@@ -37,11 +37,11 @@ impl LastReplay {
     }
 }
 
-pub async fn run(settings: &Settings, command: DlqCommand) -> Result<()> {
+pub async fn run(settings: &Settings, command: DlqCommand, output: Output) -> Result<()> {
     let log = attach(settings).await?;
     match command {
-        DlqCommand::List { json } => list(&log, json).await,
-        DlqCommand::Replay => replay(&log).await,
+        DlqCommand::List => list(&log, output).await,
+        DlqCommand::Replay => replay(&log, output).await,
     }
 }
 
@@ -57,60 +57,54 @@ fn letter(message: &Message) -> DeadLetter {
     })
 }
 
-async fn list(log: &Log, as_json: bool) -> Result<()> {
+/// Visits the letters that have not been replayed, and counts them.
+pub async fn each(log: &Log, mut visit: impl FnMut(DeadLetter) -> Result<()>) -> Result<usize> {
     let mut cursor = unfinished_messages(log, LETTERS).await?;
     let (last, mut count) = (LastReplay::load(log)?, 0);
     while let Some(messages) = cursor.next().await? {
         for letter in messages.iter().filter_map(|message| last.left_out(message)) {
             count += 1;
-            match as_json {
-                true => say(serde_json::to_string(&letter)?)?,
-                false => show(&letter)?,
-            }
+            visit(letter)?;
         }
     }
-    match as_json {
-        true => Ok(()),
-        false => say(counted(count, "dead letter")),
-    }
+    Ok(count)
 }
 
-fn show(
-    DeadLetter {
-        at_ms,
-        reason,
-        subject,
-    }: &DeadLetter,
-) -> Result<()> {
-    let when = ago(*at_ms);
-    match subject {
+async fn list(log: &Log, output: Output) -> Result<()> {
+    let count = each(log, |letter| output.give(&letter, || describe(&letter))).await?;
+    output.remark(counted(count, "dead letter"))
+}
+
+fn describe(letter: &DeadLetter) -> Vec<String> {
+    let (when, reason) = (ago(letter.at_ms), &letter.reason);
+    match &letter.subject {
         Subject::Deletions(Deletions {
             cache, db, keys, ..
         }) => {
-            say(format!("{when}  cache `{cache}` db {db}: {reason}"))?;
-            keys.iter()
-                .try_for_each(|key| say(format!("  {}", printable(key.as_bytes()))))
+            let title = format!("{when}  cache `{cache}` db {db}: {reason}");
+            let keys = keys
+                .iter()
+                .map(|key| format!("  {}", printable(key.as_bytes())));
+            std::iter::once(title).chain(keys).collect()
         }
         Subject::Unreadable {
             lane,
             offset,
             excerpt,
-        } => {
-            say(format!(
-                "{when}  unreadable message {offset} of {lane}: {reason}"
-            ))?;
-            say(format!("  {excerpt}"))
-        }
+        } => vec![
+            format!("{when}  unreadable message {offset} of {lane}: {reason}"),
+            format!("  {excerpt}"),
+        ],
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 struct Replayed {
     keys: usize,
     unreadable: usize,
 }
 
-async fn replay(log: &Log) -> Result<()> {
+async fn replay(log: &Log, output: Output) -> Result<()> {
     // What is refused again meanwhile lies past this end, and is left for the next replay.
     let end = log.bounds(LETTERS).await?.end;
     let mut replayed = Replayed::default();
@@ -126,17 +120,12 @@ async fn replay(log: &Log) -> Result<()> {
             )
             .await?;
     }
-    say(format!(
-        "{} queued for deletion",
-        counted(replayed.keys, "key")
-    ))?;
-    if replayed.unreadable > 0 {
+    let queued = format!("{} queued for deletion", counted(replayed.keys, "key"));
+    let dismissed = (replayed.unreadable > 0).then(|| {
         let messages = counted(replayed.unreadable, "unreadable message");
-        say(format!(
-            "{messages} dismissed; what they may have touched was swept"
-        ))?;
-    }
-    Ok(())
+        format!("{messages} dismissed; what they may have touched was swept")
+    });
+    output.give(&replayed, || std::iter::once(queued).chain(dismissed))
 }
 
 async fn replay_until(log: &Log, end: u64, replayed: &mut Replayed) -> Result<()> {

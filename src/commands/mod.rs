@@ -1,11 +1,15 @@
 //! From the command line to the code that does the job.
 
+mod audit;
 mod cache;
 mod check;
 mod dlq;
+mod editors;
+mod init;
 mod output;
 mod pending;
 mod ready;
+mod status;
 mod sweep;
 mod tail;
 mod why;
@@ -16,6 +20,7 @@ use crate::arguments::{Arguments, Command, Listen};
 use crate::logs::Logs;
 use crate::service;
 use crate::settings::{Needs, Settings};
+use output::Output;
 pub use output::is_closed_pipe;
 
 pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
@@ -36,22 +41,40 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         }
         service::run(role, settings).await
     };
+    let output = match arguments.json {
+        true => Output::Json,
+        false => Output::Text,
+    };
     match arguments.command {
+        Command::Run(_)
+        | Command::Ingest(_)
+        | Command::Worker(_)
+        | Command::Cache { .. }
+        | Command::Completions { .. }
+            if arguments.json =>
+        {
+            bail!("this command has no results for --json; for its log, give --log-format json")
+        }
         Command::Run(listen) => serve("run", Needs::BOTH, listen).await,
         Command::Ingest(listen) => serve("ingest", Needs::SOURCES, listen).await,
         Command::Worker(listen) => serve("worker", Needs::CACHES, listen).await,
         Command::Cache { words } => cache::run(&words, logs).await,
-        Command::Check { all } => check::run(&load(Needs::BOTH)?, all).await,
+        Command::Init(init) => init::run(&arguments.config, init, output).await,
+        Command::Check(check) => check::run(&load(Needs::BOTH)?, check, output).await,
+        Command::Status => status::run(&load(Needs::NEITHER)?, output).await,
         Command::Tail { source, start } => {
             logs.hush_pipeline();
-            tail::run(&load(Needs::SOURCES)?, source, start).await
+            tail::run(&load(Needs::SOURCES)?, source, start, output).await
         }
-        Command::Sweep(sweep) => sweep::run(&load(Needs::NEITHER)?, sweep).await,
-        Command::Why(why) => why::run(&load(Needs::CACHES)?, why).await,
-        Command::Dlq(command) => dlq::run(&load(Needs::NEITHER)?, command).await,
+        Command::Sweep(sweep) => sweep::run(&load(Needs::NEITHER)?, sweep, output).await,
+        Command::Why(why) => why::run(&load(Needs::CACHES)?, why, output).await,
+        Command::Audit(audit) => audit::run(&load(Needs::BOTH)?, audit, output).await,
+        Command::Schema { kind } => editors::schema(kind),
+        Command::Completions { shell } => editors::completions(shell),
+        Command::Dlq(command) => dlq::run(&load(Needs::NEITHER)?, command, output).await,
         Command::Ready(Listen {
             listen: Some(address),
-        }) => ready::run(Some(address)).await,
-        Command::Ready(_) => ready::run(load(Needs::NEITHER)?.listen).await,
+        }) => ready::run(Some(address), output).await,
+        Command::Ready(_) => ready::run(load(Needs::NEITHER)?.listen, output).await,
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
+use serde::Serialize;
 use unstale_schemas::now_ms;
 
 use crate::logs::one_line;
@@ -18,9 +19,56 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// Prints exactly one line, whatever names and values are in it.
 pub fn say(line: impl AsRef<str>) -> Result<()> {
-    writeln!(io::stdout(), "{}", one_line(line.as_ref())).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => ClosedPipe.into(),
-        _ => anyhow!("cannot write to standard output: {error}"),
+    print((one_line(line.as_ref()) + "\n").as_bytes())
+}
+
+/// For text that is all our own.
+pub fn print(text: &[u8]) -> Result<()> {
+    io::stdout()
+        .write_all(text)
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => ClosedPipe.into(),
+            _ => anyhow!("cannot write to standard output: {error}"),
+        })
+}
+
+/// How a command gives its results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Text,
+    /// An object on each line.
+    Json,
+}
+
+impl Output {
+    /// Prints one result, as JSON or as the lines that `text` gives.
+    pub fn give<L>(self, result: &impl Serialize, text: impl FnOnce() -> L) -> Result<()>
+    where
+        L: IntoIterator<Item: AsRef<str>>,
+    {
+        match self {
+            Self::Text => text().into_iter().try_for_each(say),
+            Self::Json => say(serde_json::to_string(result)?),
+        }
+    }
+
+    /// Prints a line that adds nothing to the JSON, such as a count.
+    pub fn remark(self, line: impl AsRef<str>) -> Result<()> {
+        match self {
+            Self::Text => say(line),
+            Self::Json => Ok(()),
+        }
+    }
+}
+
+/// For a command whose exit status is its verdict, even if nobody reads to the end.
+pub fn unless_closed(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| {
+        if is_closed_pipe(&error) {
+            Ok(())
+        } else {
+            Err(error)
+        }
     })
 }
 

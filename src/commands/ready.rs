@@ -7,9 +7,9 @@ use anyhow::{Result, anyhow, bail};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::output::say;
+use super::output::{Output, unless_closed};
 
-pub async fn run(address: Option<SocketAddr>) -> Result<()> {
+pub async fn run(address: Option<SocketAddr>, output: Output) -> Result<()> {
     let Some(mut address) = address else {
         bail!("there is no address to ask; set http.listen, or give --listen");
     };
@@ -23,10 +23,14 @@ pub async fn run(address: Option<SocketAddr>) -> Result<()> {
     let response = response.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let response = response.map_err(|error| anyhow!("no answer from {address}: {error}"))?;
     let (head, body) = response.split_once("\r\n\r\n").unwrap_or_default();
-    match head.split(' ').nth(1) {
-        Some("200") => say("ready"),
-        _ => bail!("not ready: {}", Vec::from_iter(body.lines()).join("; ")),
+    let is_ready = head.split(' ').nth(1) == Some("200");
+    let reasons = Vec::from_iter(body.lines().filter(|_| !is_ready));
+    let answer = serde_json::json!({ "is_ready": is_ready, "reasons": reasons });
+    unless_closed(output.give(&answer, || is_ready.then_some("ready")))?;
+    if !is_ready {
+        bail!("not ready: {}", reasons.join("; "));
     }
+    Ok(())
 }
 
 async fn get(address: SocketAddr) -> std::io::Result<String> {

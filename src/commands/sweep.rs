@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use serde_json::json;
 use unstale_schemas::mapping::{Mappings, Mode, TablePattern};
 use unstale_schemas::now_ms;
 use unstale_schemas::problem::nearest;
@@ -13,7 +14,7 @@ use unstale_schemas::table::Table;
 use unstale_transport::{Lane, Log, Topic};
 use unstale_worker::standing;
 
-use super::output::{ago, counted, say};
+use super::output::{Output, ago, counted};
 use super::pending::{attach, unfinished_messages};
 use crate::arguments::{SweepArguments, SweepCommand, SweepStart};
 use crate::settings::Settings;
@@ -26,7 +27,7 @@ const CONTROL: Lane = Lane {
 /// A cancellation outlives its sweep by this long, in case the log is read again.
 const CANCELLATION_MS: u64 = 30 * 24 * 3600 * 1000;
 
-pub async fn run(settings: &Settings, arguments: SweepArguments) -> Result<()> {
+pub async fn run(settings: &Settings, arguments: SweepArguments, output: Output) -> Result<()> {
     let SweepStart {
         tables,
         all,
@@ -41,13 +42,13 @@ pub async fn run(settings: &Settings, arguments: SweepArguments) -> Result<()> {
         .command
         .unwrap_or(SweepCommand::Start(arguments.start))
     {
-        SweepCommand::Start(request) => start(settings, &log, &request).await,
-        SweepCommand::List => list(&log).await,
-        SweepCommand::Cancel { ids } => cancel(&log, &ids).await,
+        SweepCommand::Start(request) => start(settings, &log, &request, output).await,
+        SweepCommand::List => list(&log, output).await,
+        SweepCommand::Cancel { ids } => cancel(&log, &ids, output).await,
     }
 }
 
-async fn start(settings: &Settings, log: &Log, request: &SweepStart) -> Result<()> {
+async fn start(settings: &Settings, log: &Log, request: &SweepStart, output: Output) -> Result<()> {
     let mappings = mapping_files::load(settings)?;
     let (mut lines, mut swept) = (Vec::new(), Vec::new());
     for (source, table) in choose(settings, &mappings, log, request)? {
@@ -56,24 +57,27 @@ async fn start(settings: &Settings, log: &Log, request: &SweepStart) -> Result<(
         let header = record::encode(&Header::new(Kind::Sweep, &sweep.source));
         log.append(CONTROL, &header, &record::encode(&sweep))
             .await?;
-        let mut rules = mappings.rules_for(&sweep.source, &sweep.table.name);
-        let note = match rules.all(|(rule, _)| rule.mode == Mode::Shadow) {
+        let rules = mappings.rules_for(&sweep.source, &sweep.table.name);
+        let note = match rules.map(|it| it.0.mode).all(|mode| mode == Mode::Shadow) {
             true => "; its rules are in shadow mode, so nothing is deleted",
             false => "",
         };
-        lines.push(format!(
+        let line = format!(
             "{}  {}  {}  queued{note}",
             sweep.id, sweep.source, sweep.table.name
-        ));
+        );
+        lines.push((sweep, line));
     }
     let end = log.flush().await?.get(&CONTROL).copied().unwrap_or(0);
     log.store().put_many(&swept).await?;
-    lines.iter().try_for_each(say)?;
+    for (sweep, line) in lines {
+        give(output, &sweep, "queued", line)?;
+    }
     if request.wait {
         while !standing(log, CONTROL).await?.has_finished(end) {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
-        say("finished")?;
+        output.remark("finished")?;
     }
     Ok(())
 }
@@ -121,7 +125,7 @@ fn choose(
 }
 
 /// By id. A sweep is sent again when a slow replica catches up, and counts once.
-async fn unfinished(log: &Log) -> Result<BTreeMap<String, Sweep>> {
+pub async fn unfinished(log: &Log) -> Result<BTreeMap<String, Sweep>> {
     let mut sweeps = BTreeMap::new();
     let mut cursor = unfinished_messages(log, CONTROL).await?;
     while let Some(messages) = cursor.next().await? {
@@ -137,28 +141,37 @@ async fn unfinished(log: &Log) -> Result<BTreeMap<String, Sweep>> {
     Ok(sweeps)
 }
 
-async fn list(log: &Log) -> Result<()> {
-    let mut sweeps = Vec::from_iter(unfinished(log).await?.into_values());
-    sweeps.sort_by_key(|sweep| sweep.requested_ms);
-    for Sweep {
-        id,
-        source,
-        table,
-        reason,
-        requested_ms,
-        ..
-    } in &sweeps
-    {
-        say(format!(
-            "{id}  {source}  {}  {}  {reason}",
-            table.name,
-            ago(*requested_ms)
-        ))?;
-    }
-    say(format!("{} unfinished", counted(sweeps.len(), "sweep")))
+fn give(output: Output, sweep: &Sweep, state: &str, line: String) -> Result<()> {
+    let object = json!({
+        "id": sweep.id,
+        "source": sweep.source,
+        "table": sweep.table.name.to_string(),
+        "reason": sweep.reason,
+        "requested_ms": sweep.requested_ms,
+        "state": state,
+    });
+    output.give(&object, || [line])
 }
 
-async fn cancel(log: &Log, ids: &[String]) -> Result<()> {
+async fn list(log: &Log, output: Output) -> Result<()> {
+    let mut sweeps = Vec::from_iter(unfinished(log).await?.into_values());
+    sweeps.sort_by_key(|sweep| sweep.requested_ms);
+    for sweep in &sweeps {
+        let Sweep {
+            id, source, reason, ..
+        } = sweep;
+        let (table, when) = (&sweep.table.name, ago(sweep.requested_ms));
+        give(
+            output,
+            sweep,
+            "unfinished",
+            format!("{id}  {source}  {table}  {when}  {reason}"),
+        )?;
+    }
+    output.remark(format!("{} unfinished", counted(sweeps.len(), "sweep")))
+}
+
+async fn cancel(log: &Log, ids: &[String], output: Output) -> Result<()> {
     let sweeps = unfinished(log).await?;
     if let Some(id) = ids.iter().find(|id| !sweeps.contains_key(*id)) {
         bail!("no unfinished sweep has the id `{id}`; `unstale sweep list` shows them");
@@ -172,10 +185,11 @@ async fn cancel(log: &Log, ids: &[String]) -> Result<()> {
         }
     }
     for id in ids {
-        say(format!(
+        let line = format!(
             "{id}  cancelled; keys of {} may stay stale",
             sweeps[id].table.name
-        ))?;
+        );
+        give(output, &sweeps[id], "cancelled", line)?;
     }
     Ok(())
 }

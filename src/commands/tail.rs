@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -17,13 +18,18 @@ use unstale_schemas::state::catalog_key;
 use unstale_schemas::value::ColumnType;
 use unstale_transport::{Event, Log, Message, Topic};
 
-use super::output::say;
+use super::output::Output;
 use crate::mapping_files;
 use crate::settings::Settings;
 use crate::signals::Termination;
 use crate::verify::{self, Verdict};
 
-pub async fn run(settings: &Settings, only: Option<String>, start: Start) -> Result<()> {
+pub async fn run(
+    settings: &Settings,
+    only: Option<String>,
+    start: Start,
+    output: Output,
+) -> Result<()> {
     settings.require_source(only.as_ref())?;
     if start != Start::Now && only.is_none() && settings.sources.len() > 1 {
         bail!("a position belongs to one source; name it with --source");
@@ -63,6 +69,7 @@ pub async fn run(settings: &Settings, only: Option<String>, start: Start) -> Res
             log,
             mappings,
             names_sources,
+            output,
         }
         .run(),
     );
@@ -85,6 +92,7 @@ struct Printer {
     log: Log,
     mappings: Arc<Mappings>,
     names_sources: bool,
+    output: Output,
 }
 
 impl Printer {
@@ -105,19 +113,29 @@ impl Printer {
         }
     }
 
+    fn give(&self, header: &Header, title: &str, plan: Plan) -> Result<()> {
+        let Header {
+            source, position, ..
+        } = header;
+        let origin = match self.names_sources {
+            true => format!("{source} {position}"),
+            false => position.clone(),
+        };
+        let first = format!("{title}  [{}]", origin.trim());
+        let change = json!({ "change": title, "source": source, "position": position, "actions": plan.actions });
+        self.output
+            .give(&change, || [first].into_iter().chain(plan.lines))
+    }
+
     fn print(&self, message: &Message) -> Result<()> {
         let header = Header::parse(&message.header)?;
-        let origin = match self.names_sources {
-            true => format!("{} {}", header.source, header.position),
-            false => header.position.clone(),
-        };
         let planner = Planner::new(&self.mappings);
         if header.kind == Kind::Sweep {
             let mut plan = Plan::default();
             let sweep: Sweep = serde_json::from_slice(&message.body)?;
             planner.sweep(&sweep, &mut plan);
             let title = format!("SWEEP {} ({})", sweep.table.name, sweep.reason);
-            return plan.print(&title, &origin);
+            return self.give(&header, &title, plan);
         }
         let rows = Rows::parse(&message.body)?;
         let key = catalog_key(&header.source, &rows.table.name);
@@ -125,14 +143,14 @@ impl Printer {
         for row in 0..rows.len() {
             let mut plan = Plan::default();
             planner.rows(&header, &rows, row, catalog, &mut plan);
-            plan.print(&title(&rows, row), &origin)?;
+            self.give(&header, &title(&rows, row), plan)?;
         }
         Ok(())
     }
 }
 
 /// As in `UPDATE shop.products id=1 sku=old->new`. An unknown value is `?`.
-fn title(rows: &Rows<'_>, row: usize) -> String {
+pub fn title(rows: &Rows<'_>, row: usize) -> String {
     let mut new = Vec::new();
     rows.image(row, &mut new);
     let mut old = new.clone();
@@ -170,14 +188,10 @@ fn value(mysql_type: &str, cell: Cell<'_>) -> String {
 struct Plan {
     has_row: bool,
     lines: Vec<String>,
+    actions: Vec<Value>,
 }
 
 impl Plan {
-    fn print(&self, title: &str, origin: &str) -> Result<()> {
-        say(format!("{title}  [{}]", origin.trim()))?;
-        self.lines.iter().try_for_each(say)
-    }
-
     fn add(&mut self, rule: &Rule, verb: &str, what: String) {
         let mut line = format!("  {verb} {what}");
         if let Some(cache) = &rule.cache {
@@ -190,6 +204,14 @@ impl Plan {
             line += "  (shadow)";
         }
         self.lines.push(line);
+        self.actions.push(json!({
+            "verb": verb.trim_end(),
+            "target": what,
+            "rule": rule.name,
+            "cache": rule.cache.as_ref().map(|it| it.get_ref()),
+            "db": rule.db,
+            "is_shadow": rule.mode == Mode::Shadow,
+        }));
     }
 }
 

@@ -1,6 +1,7 @@
 //! `run`, `ingest` and `worker`: processes that go on until they are told to stop.
 
 mod http;
+mod poster;
 mod reload;
 mod stages;
 mod startup;
@@ -15,6 +16,7 @@ use unstale_transport::DirectoryLock;
 
 use crate::settings::Settings;
 use crate::signals::Termination;
+use poster::Poster;
 use reload::Reloader;
 use stages::Stages;
 use startup::Startup;
@@ -25,6 +27,7 @@ struct Service {
     status: Arc<Status>,
     gate: Gate,
     stages: Stages,
+    poster: Poster,
     /// Held until the stages have stopped.
     lock: Option<DirectoryLock>,
 }
@@ -38,6 +41,7 @@ pub async fn run(role: &str, settings: Settings) -> Result<()> {
         gate: status.gate("starting"),
         status,
         stages: Stages::default(),
+        poster: Poster::new(role),
         lock: None,
     };
     let mut reloader = Reloader::new(&service.settings, &service.status)?;
@@ -56,6 +60,9 @@ pub async fn run(role: &str, settings: Settings) -> Result<()> {
             Ok(())
         }
     };
+    if let Some(log) = &reloader.log {
+        service.poster.withdraw(log).await;
+    }
     outcome.and(drained).inspect(|()| info!("stopped"))
 }
 
@@ -77,7 +84,9 @@ impl Service {
             gate: &mut self.gate,
         };
         self.lock = startup.take_turn(reloader).await?;
-        reloader.log = Some(startup.start().await?);
+        let log = reloader.log.insert(startup.start().await?).clone();
+        let posting = self.poster.clone().run(log, self.status.clone());
+        self.stages.helpers.tasks.spawn(posting);
         self.gate.open();
         let announcement = announce(self.status.clone());
         self.stages.helpers.tasks.spawn(announcement);

@@ -102,7 +102,12 @@ impl Settings {
         })
     }
 
-    fn parse(file: &Path, text: String, needs: Needs, environment: Environment) -> Result<Self> {
+    pub fn parse(
+        file: &Path,
+        text: String,
+        needs: Needs,
+        environment: Environment,
+    ) -> Result<Self> {
         let document = &Document::new(file, text);
         let sections = [("source", needs.sources), ("cache", needs.caches)];
         let unused: Vec<_> = sections.iter().filter(|it| !it.1).map(|it| it.0).collect();

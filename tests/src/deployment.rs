@@ -104,7 +104,7 @@ impl Deployment {
     /// Starts any command, without waiting for it.
     pub fn spawn(&self, arguments: &[&str]) -> Role {
         let port = free_port();
-        let is_ready = move |_: &Process| matches!(get(port, "/readyz"), Ok((200, _)));
+        let is_ready = move |_: &Process| matches!(http_get(port, "/readyz"), Ok((200, _)));
         let name = format!("unstale {}", arguments[0]);
         let process = Process::stopped(&name, self.command(arguments, port), is_ready);
         process.spawn();
@@ -169,7 +169,7 @@ pub struct Role {
 impl Role {
     /// The status and body of an HTTP request.
     pub fn get(&self, path: &str) -> io::Result<(u16, String)> {
-        get(self.port, path)
+        http_get(self.port, path)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -201,7 +201,8 @@ impl Deref for Role {
     }
 }
 
-fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
+/// The status and body of a request to a loopback port.
+pub fn http_get(port: u16, path: &str) -> io::Result<(u16, String)> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;

@@ -1,6 +1,7 @@
 //! The `unstale` binary against real services, a module per topic.
 
 mod actions;
+mod applications;
 mod binlog;
 mod chaos;
 mod crashes;

@@ -26,6 +26,7 @@ mod worker;
 pub use cache::{
     CacheError, CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology, explain, probe,
 };
+pub use cache::{Cached, Sample, Sampler};
 pub use ledger::{Standing, standing};
 pub use tasks::Error;
 pub use worker::{Worker, WorkerOptions};

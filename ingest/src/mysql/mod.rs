@@ -7,6 +7,7 @@ mod lock;
 mod programs;
 mod punctuation;
 mod status;
+mod survey;
 mod tables;
 
 pub(crate) use connection::{Connection, Endpoint};
@@ -14,4 +15,5 @@ pub(crate) use dump::{Dump, Event};
 pub(crate) use foreign_key::{ForeignKey, Reaction};
 pub(crate) use lock::{Lease, ReaderLock};
 pub(crate) use punctuation::{PunctuationPass, Searched};
+pub use survey::{Field, Index, Outline, Survey};
 pub(crate) use tables::{Definition, Lookup, folded, qualified};

@@ -15,8 +15,8 @@ use crate::{
     row::{ColumnLayout, Layout},
 };
 
-const NO_SUCH_TABLE: [u16; 3] = [1049, 1146, 1932];
-const NO_PRIVILEGE: [u16; 3] = [1044, 1142, 1143];
+pub(super) const NO_SUCH_TABLE: [u16; 3] = [1049, 1146, 1932];
+pub(super) const NO_PRIVILEGE: [u16; 3] = [1044, 1142, 1143];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Definition {

@@ -1,6 +1,7 @@
 //! Key templates: `category:{category_id}:page:{1..20}`, `fragment.{'{user}:{lang}'|md5}`.
 
 mod parse;
+mod values;
 
 use crate::filter::{Chain, FilterError};
 use crate::pattern::{Part, Pattern};

@@ -2,9 +2,9 @@ use std::fs;
 
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use unstale_tests::{Kafka, PATIENCE, free_port};
+use unstale_tests::{Kafka, PATIENCE, free_port, unique};
 
-use super::{PRODUCTS, Shop, assert_refused, results};
+use super::{PRODUCTS, Shop, assert_refused, object, results};
 
 #[test]
 fn it_lists_tables_and_claims_and_changes_nothing() {
@@ -85,4 +85,94 @@ fn mapping_files_are_found_once_and_read_however_they_were_saved() {
         deployment.run(&["check"]),
         ".toml:1: no mapping file matches `rulez/*.toml`",
     );
+}
+
+#[test]
+fn it_holds_the_rules_against_the_cached_keys() {
+    let shop = Shop::open();
+    shop.cache.fill((0..30).map(|id| format!("product:{id}")));
+    shop.cache
+        .fill((0..20).map(|id| format!("product:{id}:reviews")));
+    shop.cache.fill(["list:1:a", "list:1:kept", "reset:Zm9v"]);
+    shop.cache.fill(["user:1"]);
+    shop.cache.query::<()>(&["MOVE", "user:1", "3"]);
+    let deployment = shop.deploy(
+        "[[rule]]\ntable = 'DB.products'\ndelete = ['product:{id}', 'produkt:{id}', 'list:{id}:*']
+        keep = ['*:kept']\n[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']",
+    );
+    let report = results(deployment.run(&["check"]));
+    for expected in [
+        "  claims  product:[-]<digits>  (30 keys)\n",
+        "  sweep   would reach 31 keys\n  cost    its wildcards scan every key",
+        "no rule covers\n  shape   product:<number>:reviews  (20 keys)\n  1 key like no other",
+        "mapping.toml:2: no cached key fits produkt:[-]<digits>\n",
+        "fits user:[-]<digits>; keys in db 3 of cache `default` do",
+        "gtid_mode=ON",
+    ] {
+        assert!(report.contains(expected), "{expected}\n{report}");
+    }
+    let report = object(&results(deployment.run(&["check", "--json"])));
+    assert_eq!(report["is_ready"], true);
+    assert!(!report.to_string().contains("Zm9v"), "{report}");
+    assert!(results(deployment.run(&["check", "--all"])).contains("reset:Zm9v"));
+    assert_eq!(report["rules"][0]["sweep_reach"]["estimated"], 31);
+    assert_eq!(report["warnings"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn it_estimates_from_a_few_steps_of_a_large_cache() {
+    let shop = Shop::open();
+    let kinds = ["product", "a", "b", "c"];
+    shop.cache
+        .fill((0..100_000).map(|id| format!("{}:{id}", kinds[id % 4])));
+    shop.cache.query::<()>(&["CONFIG", "RESETSTAT"]);
+    let report = object(&results(
+        shop.deploy(PRODUCTS)
+            .run(&["check", "--json", "--sample", "4000"]),
+    ));
+    let seen = report["samples"][0]["seen"].as_u64().unwrap();
+    assert!((250..4500).contains(&seen), "{report}");
+    let reach = report["rules"][0]["sweep_reach"]["estimated"]
+        .as_u64()
+        .unwrap();
+    assert!((12_000..38_000).contains(&reach), "{report}");
+    let commands: String = shop.cache.query(&["INFO", "commandstats"]);
+    for line in commands
+        .lines()
+        .filter_map(|it| it.strip_prefix("cmdstat_"))
+    {
+        let (name, figures) = line.split_once(":calls=").unwrap();
+        let calls: u32 = figures.split(',').next().unwrap().parse().unwrap();
+        let allowed = [
+            "info",
+            "scan",
+            "unlink",
+            "config|resetstat",
+            "client|setinfo",
+        ];
+        assert!(allowed.contains(&name) && calls < 25, "{commands}");
+    }
+}
+
+#[test]
+fn the_grants_that_it_prints_are_all_that_is_missing() {
+    let (shop, user) = (Shop::open(), unique("bare"));
+    shop.execute(&format!("CREATE USER {user} IDENTIFIED BY 'x'"));
+    let users = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']";
+    let url = format!(
+        "source.url = 'mysql://{user}:x@127.0.0.1:{}'",
+        shop.mysql.port()
+    );
+    let deployment = shop.deploy(&[PRODUCTS, users].concat()).with(&url);
+    let outcome = deployment.run(&["check", "--json"]);
+    let report = object(&outcome.stdout);
+    assert_eq!(report["is_ready"], false);
+    assert_refused(outcome, "not ready to run");
+    let mends = report["mends"].as_array().unwrap();
+    assert_eq!(mends.len(), 4, "{report}");
+    for mend in mends {
+        shop.mysql
+            .execute(mend.as_str().unwrap().split_once("Run: ").unwrap().1);
+    }
+    assert!(!results(deployment.run(&["check"])).contains("mend"));
 }

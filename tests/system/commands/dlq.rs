@@ -35,6 +35,11 @@ fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> 
     let first: serde_json::Value = serde_json::from_str(json.lines().next().unwrap()).unwrap();
     assert_eq!(first["subject"]["deletions"]["keys"][0], "product:2");
 
+    let why = results(deployment.run(&["why", "product:2"]));
+    assert!(why.contains("its deletion was refused"), "{why}");
+    let status = results(deployment.run(&["status"]));
+    assert!(status.contains("left keys stale"), "{status}");
+
     grant("allkeys");
     let replayed = results(deployment.run(&["dlq", "replay"]));
     assert!(!replayed.starts_with("0 "), "{replayed}");

@@ -1,11 +1,15 @@
 //! The binary's commands, signals and endpoints, as an operator uses them.
 
+mod audit;
 mod cache;
 mod check;
 mod dlq;
+mod init;
 mod kafka;
 mod lifecycle;
 mod reload;
+mod scale;
+mod status;
 mod sweep;
 mod tail;
 mod topologies;
@@ -79,6 +83,12 @@ impl Shop {
 fn results(outcome: Outcome) -> String {
     assert!(outcome.status.success(), "{outcome:#?}");
     outcome.stdout
+}
+
+/// The one object that a command with `--json` printed.
+#[track_caller]
+fn object(text: &str) -> serde_json::Value {
+    serde_json::from_str(text).unwrap_or_else(|error| panic!("{error}: {text}"))
 }
 
 #[track_caller]

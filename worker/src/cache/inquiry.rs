@@ -11,7 +11,9 @@ use super::layout::Member;
 use super::options::CacheOptions;
 use super::target::{Cache, try_deleting};
 
-async fn connect(options: &CacheOptions) -> Result<(Arc<Cache>, Option<Failure>), CacheError> {
+pub(super) async fn connect(
+    options: &CacheOptions,
+) -> Result<(Arc<Cache>, Option<Failure>), CacheError> {
     let (cache, mut watch) = Cache::new(options, "probe")?;
     let failures = watch.refresh().await.into_iter();
     Ok((

@@ -14,6 +14,7 @@ mod node;
 mod options;
 mod places;
 mod ring;
+mod sample;
 mod target;
 
 pub use delete::{Manner, Outcome, Refusal};
@@ -22,4 +23,5 @@ pub use inquiry::{explain, probe};
 pub use layout::{Layout, Member, OWN_KEY_PREFIX};
 pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 pub use places::Places;
+pub use sample::{Cached, Sample, Sampler};
 pub use target::Cache;

@@ -1,0 +1,36 @@
+//! The tables of every source, as `init` and `audit` start from them.
+
+use anyhow::{Result, anyhow};
+use unstale_ingest::{Outline, SourceOptions, Survey};
+use unstale_schemas::mapping::{Inventory, Mappings};
+
+/// An open survey of each source, and the tables that each has.
+pub async fn survey(sources: &[SourceOptions]) -> Result<(Vec<Survey>, Vec<Vec<Outline>>)> {
+    let (mut surveys, mut outlines) = (Vec::new(), Vec::new());
+    for source in sources {
+        let named = |error| anyhow!("source `{}`: {error}", source.name);
+        let mut survey = Survey::connect(source).await.map_err(named)?;
+        outlines.push(survey.outlines().await.map_err(named)?);
+        surveys.push(survey);
+    }
+    Ok((surveys, outlines))
+}
+
+/// The tables that rules map.
+pub fn inventories(
+    sources: &[SourceOptions],
+    outlines: &[Vec<Outline>],
+    mappings: &Mappings,
+) -> Vec<Inventory> {
+    let inventory = |(source, outlines): (&SourceOptions, &Vec<Outline>)| {
+        let tables = outlines.iter().map(|it| &it.table);
+        let mapped =
+            tables.filter(|it| mappings.rules_for(&source.name, &it.name).next().is_some());
+        Inventory {
+            source: source.name.clone(),
+            tables: mapped.cloned().collect(),
+            dropped: Vec::new(),
+        }
+    };
+    sources.iter().zip(outlines).map(inventory).collect()
+}

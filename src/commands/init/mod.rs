@@ -1,0 +1,247 @@
+//! `unstale init`: drafts rules for the cached keys that have none, and settings if there are none.
+//! It changes no file that exists.
+
+mod draft;
+mod settings;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::Serialize;
+use tracing::{info, warn};
+use unstale_ingest::Outline;
+use unstale_schemas::mapping::Mappings;
+use unstale_schemas::problem::nearest;
+use unstale_worker::Sampler;
+
+use super::output::{Output, counted};
+use crate::arguments::InitArguments;
+use crate::census::claims::{Claims, Place};
+use crate::census::inquiry::Inquiry;
+use crate::census::schema::Schema;
+use crate::census::{grounds, shape};
+use crate::mapping_files::{self, Problems};
+use crate::settings::{Needs, Settings};
+use draft::Draft;
+
+const SAMPLING_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Default, Serialize)]
+struct Outcome {
+    written: Vec<PathBuf>,
+    /// The mapping file's text, when it was not written.
+    text: Option<String>,
+    variables_to_set: Vec<&'static str>,
+    tables: usize,
+    sampled_keys: usize,
+    #[serde(flatten)]
+    draft: Draft,
+}
+
+pub async fn run(file: &Path, mut arguments: InitArguments, output: Output) -> Result<()> {
+    let (mut outcome, mut new_files) = (Outcome::default(), Vec::new());
+    let settings = match (
+        arguments.source.as_deref().zip(arguments.cache.as_deref()),
+        file.exists(),
+    ) {
+        (None, true) => Settings::load(file, Needs::BOTH)?,
+        (Some((source, cache)), false) => {
+            let new = settings::draft(file, source, cache)?;
+            arguments.databases.extend(new.database);
+            outcome.variables_to_set = new.variables_to_set;
+            new_files.push((file.to_owned(), new.text));
+            new.settings
+        }
+        (Some(_), true) => bail!(
+            "{} exists; leave out --source and --cache to use it, or name a new file with -c",
+            file.display()
+        ),
+        (None, false) => bail!(
+            "there is no {}; give --source mysql://user@host:3306 and --cache redis://host:6379",
+            file.display()
+        ),
+    };
+    let existing = mapping_files::existing(&settings)?;
+    let mappings = Mappings::parse(&existing).map_err(Problems)?;
+    // Beside files that are in use, a running pipeline would put the draft in force unread.
+    let target = arguments.output.clone();
+    let target = target.or_else(|| existing.is_empty().then(|| first_file(&settings)).flatten());
+    if let Some(target) = target.as_ref().filter(|it| it.exists()) {
+        bail!("{} exists; name a new file with --output", target.display());
+    }
+
+    let lines = outcome
+        .investigate(&settings, &mappings, &arguments)
+        .await?;
+    let text = lines.join("\n") + "\n";
+    match target {
+        Some(target) => new_files.push((target, text)),
+        None => outcome.text = Some(text),
+    }
+    for (path, text) in new_files {
+        create(&path, &text)
+            .map_err(|error| anyhow!("cannot write {}: {error}", path.display()))?;
+        outcome.written.push(path);
+    }
+    if outcome.text.is_some() && output == Output::Text {
+        outcome.summary().iter().for_each(|line| info!("{line}"));
+    }
+    output.give(&outcome, || {
+        if outcome.text.is_some() {
+            lines
+        } else {
+            outcome.summary()
+        }
+    })
+}
+
+/// A file that the settings' first mapping pattern matches, where one can be told.
+fn first_file(settings: &Settings) -> Option<PathBuf> {
+    let glob = &settings.mappings.first()?.glob;
+    let name = glob.replace("**/", "").replace('*', "draft");
+    (!name.contains(['?', '['])).then(|| settings.directory.join(name))
+}
+
+fn create(path: &Path, text: &str) -> std::io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    File::create_new(path)?.write_all(text.as_bytes())
+}
+
+impl Outcome {
+    /// Returns the lines of the mapping file.
+    async fn investigate(
+        &mut self,
+        settings: &Settings,
+        mappings: &Mappings,
+        arguments: &InitArguments,
+    ) -> Result<Vec<String>> {
+        let (surveys, mut outlines) = grounds::survey(&settings.sources).await?;
+        let inventories = grounds::inventories(&settings.sources, &outlines, mappings);
+        choose(&mut outlines, &arguments.databases)?;
+        self.tables = outlines.iter().map(Vec::len).sum();
+        let (claims, schema) = (Claims::new(mappings, &inventories), Schema::new(&outlines));
+        let mut inquiry = Inquiry {
+            schema: &schema,
+            surveys,
+        };
+        for cache in &settings.caches {
+            let sampler = match Sampler::connect(&cache.options).await {
+                Err(error) if error.is_outage() && cache.served.is_some() => continue,
+                outcome => outcome?,
+            };
+            for (db, sample) in sampler.sample(arguments.sample, SAMPLING_TIME).await? {
+                let (cache, home) = (cache.options.name.as_str(), sampler.db());
+                let place = Place { cache, db, home };
+                self.sampled_keys += sample.keys.len();
+                let keys = sample.keys.iter().map(Vec::as_slice);
+                let strays = keys.filter(|key| claims.at(place, key).next().is_none());
+                let shapes = shape::group(strays, |word| schema.is_name(word));
+                let guarded: Vec<_> = shapes
+                    .iter()
+                    .filter(|it| it.state_word().is_some())
+                    .collect();
+                let mut is_unreadable = false;
+                for shape in &shapes {
+                    let findings = inquiry.examine(&sampler, db, shape).await?;
+                    is_unreadable |= findings.is_unreadable;
+                    self.draft.add(settings, place, shape, &findings, &guarded);
+                }
+                if is_unreadable {
+                    warn!(
+                        cache,
+                        "some values may not be read, so their rules are unsure; allow the account +type +getrange +hscan"
+                    );
+                }
+            }
+        }
+        inquiry.close().await;
+        self.draft.finish();
+        let example = outlines
+            .iter()
+            .flatten()
+            .find_map(|Outline { table, indexes }| {
+                Some((
+                    table,
+                    table.columns[indexes.first()?.columns[0]].name.as_str(),
+                ))
+            });
+        Ok(self
+            .draft
+            .lines(example.filter(|_| mappings.rules().is_empty())))
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let (tables, keys) = (
+            counted(self.tables, "table"),
+            counted(self.sampled_keys, "key"),
+        );
+        let mut lines = vec![format!("read {tables}, and sampled {keys}")];
+        for it in self.draft.templates.iter().filter(|_| self.text.is_none()) {
+            let verdict = if it.heading.is_shadow {
+                "unsure "
+            } else {
+                "drafted"
+            };
+            lines.push(format!(
+                "{verdict} {}  from {}",
+                it.template, it.heading.table
+            ));
+        }
+        if let shapes @ 1.. = self.draft.left_alone.len() + self.draft.lone_keys {
+            lines.push(format!("left {} of key alone", counted(shapes, "shape")));
+        }
+        lines.extend(
+            self.written
+                .iter()
+                .map(|it| format!("wrote {}", it.display())),
+        );
+        lines.extend(
+            self.variables_to_set
+                .iter()
+                .map(|it| format!("set {it}: the password is not in the settings file")),
+        );
+        lines.push(match self.draft.templates.is_empty() {
+            true => {
+                "no rule was drafted; let the applications fill the cache, then run `unstale init`"
+                    .into()
+            }
+            false => "next: read the rules, then `unstale check`, `unstale tail` and `unstale run`"
+                .into(),
+        });
+        lines
+    }
+}
+
+/// Keeps the tables of these databases, or all if none is named.
+fn choose(outlines: &mut [Vec<Outline>], databases: &[String]) -> Result<()> {
+    let known = || {
+        outlines
+            .iter()
+            .flatten()
+            .map(|it| it.table.name.database.as_str())
+    };
+    if known().next().is_none() {
+        bail!("the account sees no table; it needs SELECT, as from GRANT SELECT ON shop.* TO it");
+    }
+    let is_same = |a: &str, b: &str| a.eq_ignore_ascii_case(b);
+    if let Some(name) = databases
+        .iter()
+        .find(|name| !known().any(|it| is_same(it, name)))
+    {
+        match nearest(name, known()) {
+            Some(meant) => bail!("there is no database `{name}`; did you mean `{meant}`?"),
+            None => bail!("the account sees no table in a database `{name}`"),
+        }
+    }
+    for tables in outlines.iter_mut().filter(|_| !databases.is_empty()) {
+        tables.retain(|it| {
+            databases
+                .iter()
+                .any(|name| is_same(name, &it.table.name.database))
+        });
+    }
+    Ok(())
+}
