@@ -111,7 +111,7 @@ fn start(service: &Value, substitutions: &[(&str, String)]) -> Process {
     Process::start("container", command, move |_| is_healthy())
 }
 
-fn substitute(text: &str, substitutions: &[(&str, String)]) -> String {
+pub fn substitute(text: &str, substitutions: &[(&str, String)]) -> String {
     // One pass, because a port that is put in may spell one that is to be replaced.
     let found = (substitutions.iter()).filter_map(|(old, new)| Some((text.split_once(old)?, new)));
     match found.min_by_key(|((before, _), _)| before.len()) {

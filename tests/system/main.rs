@@ -8,6 +8,7 @@ mod crashes;
 mod docker;
 mod exact_keys;
 mod guard;
+mod manual;
 mod refusals;
 
 /// The binary under test.
