@@ -9,6 +9,7 @@ mod docker;
 mod exact_keys;
 mod guard;
 mod manual;
+mod packaging;
 mod refusals;
 
 /// The binary under test.

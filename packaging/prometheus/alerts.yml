@@ -1,0 +1,74 @@
+# Alert rules for Unstale. They expect its processes to be scraped as the job `unstale`.
+# With several deployments, add the label that tells them apart to each `by`.
+groups:
+  - name: unstale
+    rules:
+      - alert: UnstaleStale
+        # A worker reports 0 until its first watermark, which is why this waits.
+        expr: time() - min by (source) (unstale_worker_watermark_timestamp_seconds) > 30
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Changes of source {{ $labels.source }} are not being invalidated
+          description: Applications may be reading stale keys. `unstale status` says what is in the way.
+      - alert: UnstaleNoWorker
+        expr: absent(unstale_worker_watermark_timestamp_seconds)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No worker is running, so no key is deleted
+          description: Start one. It catches up from where the last one stopped.
+      - alert: UnstaleNoReader
+        expr: max by (source) (unstale_reader_active) == 0 or absent(unstale_reader_active)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No reader is streaming source {{ $labels.source }}
+          description: If MySQL purges the binlog meanwhile, every rule is swept.
+      - alert: UnstaleCacheDown
+        expr: min by (cache) (unstale_worker_cache_up) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A node of cache {{ $labels.cache }} takes no deletions
+          description: What it misses is replayed when it returns. The worker's log gives the cause.
+      - alert: UnstaleDeadLetters
+        expr: sum(increase(unstale_worker_dead_letters_total[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: A cache refused deletions for good, or a message was unreadable
+          description: See `unstale dlq list`, mend the cause, and run `unstale dlq replay`.
+      - alert: UnstaleProcessDown
+        expr: up{job="unstale"} == 0 or unstale_ready == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is down or not ready"
+          description: Its /readyz gives the reasons.
+      - alert: UnstaleMappingsRefused
+        expr: unstale_mappings_refused == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} runs on older mappings than its files hold"
+          description: The files would stop its next start. `unstale check` shows the mistake.
+      - alert: UnstaleReaderBehind
+        expr: max by (source) (unstale_reader_lag_seconds) > 15
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The reader of {{ $labels.source }} is {{ $value }} s behind the binlog
+          description: Look at its CPU, and at whether Kafka takes its messages.
+      - alert: UnstaleFrequentSweeps
+        expr: sum(increase(unstale_worker_sweeps_total[15m])) > 30
+        labels: { severity: warning }
+        annotations:
+          summary: Tables are swept often, and each sweep sends their reads to MySQL
+          description: The reader's log and its sweeps counter give the reason.
+      - alert: UnstaleWildcardBacklog
+        expr: unstale_worker_pending_patterns > 50000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Wildcards arrive faster than {{ $labels.instance }} can scan for them
+          description: At 100,000 whole templates are swept. Use ranges, or the included server.
