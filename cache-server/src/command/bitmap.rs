@@ -16,7 +16,7 @@ fn offset(cx: &Context, text: &[u8], width: Option<u32>) -> Result<u64> {
     };
     offset
         .and_then(|offset| u64::try_from(offset).ok())
-        .filter(|offset| offset / 8 < cx.config.proto_max_bulk_len as u64)
+        .filter(|offset| offset / 8 < cx.longest_string() as u64)
         .ok_or_else(|| Error::new("ERR bit offset is not an integer or out of range"))
 }
 

@@ -78,7 +78,8 @@ fn set(cx: &mut Context, mut args: Args) -> Result {
             renewed.map_err(|error| refusal(name.as_bytes(), error))
         });
     let renewed = renewed.transpose()?;
-    if config.appendonly != cx.config.appendonly {
+    if config.appendonly != cx.config.appendonly || config.appendonly && config.dir != cx.config.dir
+    {
         cx.check_standing(STALE)?;
         storage::switch_log(cx.server, &config).map_err(|error| refusal(b"appendonly", error))?;
     }

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::engine::{Transaction, gate};
+use crate::standing::Condition;
 
 fn multi(cx: &mut Context, _: Args) -> Result {
     if cx.client.transaction.is_some() {
@@ -36,11 +37,17 @@ fn exec(cx: &mut Context, _: Args) -> Result {
         return Ok(());
     }
     cx.reply.array(transaction.queued_commands());
+    let is_replica = |cx: &Context| cx.server.standing.has(Condition::REPLICA);
+    let was_replica = is_replica(cx);
     // The client's rights may have changed since it queued the command.
     transaction.for_each(|command, argv| match gate::admit(cx, command, argv) {
         Ok(()) => _ = cx.call(command, argv, Origin::Transaction),
         Err(error) => cx.fail(&error),
     });
+    if !was_replica && is_replica(cx) && cx.db.has_written() {
+        // No stream has these writes, so only a snapshot makes this server a copy of its primary.
+        cx.server.keyspace.effects.history(|it| it.forget());
+    }
     Ok(())
 }
 

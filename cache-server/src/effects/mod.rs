@@ -63,7 +63,7 @@ impl Effects {
         self.followed.load(Relaxed)
     }
 
-    /// How many bytes have ever been logged for the file.
+    /// Rises with all that is logged for the file, or lost to it.
     #[inline]
     pub fn file_end(&self) -> u64 {
         self.file_end.load(Acquire)
@@ -95,8 +95,10 @@ impl Effects {
         self.change(|logs| logs.tail = Some(Tail::default()));
     }
 
+    /// A unit that is running now will be missing from the file, so the end moves beyond what any
+    /// write has committed, and that unit's client waits for the next whole file.
     pub fn stop_tail(&self) {
-        self.change(|logs| logs.tail = None);
+        self.change(|logs| (logs.tail, logs.file_end) = (None, logs.file_end + 1));
     }
 
     /// Moves the tail to the end of `bytes`, and says how far that reaches.

@@ -100,15 +100,9 @@ impl Context<'_> {
         batch: &mut Batch<'a>,
         turn: &mut Turn<'a>,
     ) -> Result<Option<Parsed>> {
-        let replays = self.db.caller.replays;
-        let longest = if replays {
-            usize::MAX
-        } else {
-            self.config.proto_max_bulk_len
-        };
         let limits = Limits {
-            argument_bytes: longest.min(u32::MAX as usize),
-            authenticated: replays || gate::is_authenticated(self),
+            argument_bytes: self.longest_string(),
+            authenticated: self.db.caller.replays || gate::is_authenticated(self),
         };
         let (mut input, mut known) = (turn.input, std::mem::take(&mut turn.progress));
         loop {

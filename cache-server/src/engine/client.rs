@@ -30,7 +30,9 @@ pub struct Transaction {
     argument_lengths: Vec<usize>,
     bytes: Vec<u8>,
     pub(super) stripes: StripeSet,
+    /// Those that any of its commands has, and those that any lacks.
     pub(super) flags: Flags,
+    pub(super) lacking: Flags,
     /// A command was refused, so EXEC will be.
     pub spoiled: bool,
 }
@@ -47,6 +49,7 @@ impl Transaction {
     pub(super) fn push(&mut self, command: &'static Command, argv: &[&[u8]]) {
         self.commands.push((command, argv.len()));
         self.flags |= command.flags;
+        self.lacking |= !command.flags;
         for argument in argv {
             self.argument_lengths.push(argument.len());
             self.bytes.extend_from_slice(argument);

@@ -120,6 +120,15 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// What a file or a primary has accepted is not held to this server's `proto-max-bulk-len`.
+    #[inline]
+    pub fn longest_string(&self) -> usize {
+        match self.db.caller.replays {
+            true => u32::MAX as usize,
+            false => self.config.proto_max_bulk_len.min(u32::MAX as usize),
+        }
+    }
+
     /// Takes a command's locks. Clients that were waiting for its keys are served first.
     #[inline]
     pub fn lock(&mut self, stripes: StripeSet) -> Result {

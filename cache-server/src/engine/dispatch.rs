@@ -5,8 +5,9 @@ use super::context::Context;
 use super::gate;
 use super::pause::Paused;
 use super::spec::{
-    ALLOW_BUSY, Command, DENYOOM, EXCLUSIVE, Flags, INVALIDATES, MAY_REPLICATE, NEVER_QUEUED,
-    NO_MULTI, PUBSUB, READONLY, RUNS_QUEUE, SELF_LOCKING, WHILE_SUBSCRIBED, WRITE,
+    ALLOW_BUSY, Command, DENYOOM, EXCLUSIVE, Flags, INVALIDATES, LOADING, MAY_REPLICATE,
+    NEVER_QUEUED, NO_MULTI, PUBSUB, READONLY, RUNS_QUEUE, SELF_LOCKING, STALE, WHILE_SUBSCRIBED,
+    WRITE,
 };
 use crate::clients::Marks;
 use crate::error::{Error, Result};
@@ -121,7 +122,7 @@ impl Context<'_> {
             let inherited = queue.flags & (WRITE | MAY_REPLICATE | DENYOOM);
             let watched = self.client.watch.as_ref().map(|watch| watch.stripes);
             (
-                flags | inherited,
+                (flags | inherited) - (queue.lacking & (LOADING | STALE)),
                 queue.stripes | watched.unwrap_or_default(),
             )
         } else {

@@ -101,7 +101,7 @@ impl Replay {
                 Err(error) => return Err(Halt::Fault(error.to_string())),
             }
             let applied_before = self.applied_bytes;
-            self.run_batch(cx, &batch)?;
+            self.run_batch(cx, &batch, turn.input)?;
             let applied;
             (applied, pending) = pending.split_at((self.applied_bytes - applied_before) as usize);
             if self.relays {
@@ -112,7 +112,7 @@ impl Replay {
         }
     }
 
-    fn run_batch(&mut self, cx: &mut Context, batch: &Batch) -> Result<(), Halt> {
+    fn run_batch(&mut self, cx: &mut Context, batch: &Batch, mut input: &[u8]) -> Result<(), Halt> {
         let mut ahead = Lookahead::default();
         cx.db.look_ahead(&batch.hashes, batch.stripes, &mut ahead);
         if !cx.enter_exclusive_mode() || cx.client.peer.has(Marks::KILLED) {
@@ -121,9 +121,14 @@ impl Replay {
         let mut arguments = batch.argv.as_slice();
         for request in &batch.requests {
             ahead.fetch(request.hashes_end);
-            let argv;
+            let (argv, bytes);
             (argv, arguments) = arguments.split_at(request.arguments);
+            (bytes, input) = input.split_at(request.bytes);
             if !argv.is_empty() {
+                // The parser passes over line ends unseen, as clients expect.
+                if !bytes.ends_with(b"\r\n") {
+                    return Err(Halt::Fault("a command has a wrong length".into()));
+                }
                 let outcome = self.take(cx, request.command, argv);
                 cx.db.end_unit();
                 outcome.map_err(Halt::Fault)?;

@@ -84,7 +84,7 @@ fn read_ending(link: &mut Outgoing) -> io::Result<Ending> {
 }
 
 /// Enters exclusive mode, in which the role cannot change, unless it has already.
-fn enter(cx: &mut Context) -> io::Result<()> {
+pub(super) fn enter(cx: &mut Context) -> io::Result<()> {
     if cx.enter_exclusive_mode() && !cx.client.peer.has(Marks::KILLED) {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use super::outgoing::Outgoing;
-use super::resync::resync;
+use super::resync::{enter, resync};
 use super::roles::abort_failover;
 use crate::clients::{Endpoints, Marks, Peer};
 use crate::config::Address;
@@ -188,10 +188,10 @@ impl Session<'_> {
 
     fn synchronise(&mut self, cx: &mut Context, link: &mut Outgoing) -> io::Result<()> {
         let (server, address) = (self.server, &self.address);
-        let own = server
-            .keyspace
-            .effects
-            .history(|history| history.position());
+        // The transaction that made this server a replica may yet disown its place in the stream.
+        enter(cx)?;
+        let own = server.keyspace.effects.history(|it| it.position());
+        cx.db.unlock();
         let (id, next) = (own.as_ref()).map_or(("?", "-1".into()), |own| {
             (&own.id, (own.offset + 1).to_string())
         });

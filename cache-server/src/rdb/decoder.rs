@@ -81,7 +81,11 @@ impl<R: Read> Decoder<R> {
             let (traits, kind) = read_head(&mut self.input)?;
             match kind {
                 opcode::END => return self.check_sum(version).map(|()| None),
-                opcode::SELECT => return Ok(Some(Item::Select(self.input.length()?))),
+                opcode::SELECT => {
+                    // In another database, the same name is another key.
+                    self.hidden = None;
+                    return Ok(Some(Item::Select(self.input.length()?)));
+                }
                 opcode::SIZES => {
                     let (keys, _expiring) = (self.input.length()?, self.input.length()?);
                     return Ok(Some(Item::Size(keys)));

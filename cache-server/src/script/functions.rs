@@ -50,11 +50,17 @@ impl Libraries {
         Some((self.functions.get(&*name)?, self.interpreter.as_mut()?))
     }
 
-    /// Loads all of `sources` or none, and gives their names.
-    pub fn load(&mut self, sources: &[&[u8]], rule: OnConflict) -> Result<Vec<String>, String> {
+    /// Loads all of `sources` or none, and gives their names. With `replays`, they come from a file
+    /// or a primary.
+    pub fn load(
+        &mut self,
+        sources: &[&[u8]],
+        rule: OnConflict,
+        replays: bool,
+    ) -> Result<Vec<String>, String> {
         let mut new = Vec::new();
         let outcome = sources.iter().try_for_each(|code| {
-            let library = self.evaluate(code, &new, rule)?;
+            let library = self.evaluate(code, &new, rule, replays)?;
             new.push(library);
             Ok(())
         });
@@ -77,6 +83,7 @@ impl Libraries {
         code: &[u8],
         earlier: &[Library],
         rule: OnConflict,
+        replays: bool,
     ) -> Result<Library, String> {
         let (name, source) = read_metadata(code).map_err(|problem| format!("ERR {problem}"))?;
         if earlier.iter().any(|library| library.name == name)
@@ -87,7 +94,7 @@ impl Libraries {
         let functions = self
             .interpreter
             .get_or_insert_default()
-            .load_library(source)?;
+            .load_library(source, replays)?;
         if functions.is_empty() {
             return Err("ERR No functions registered".to_owned());
         }

@@ -9,6 +9,8 @@ use super::sandbox::Sandbox;
 use super::session::{Function, Handle, Host, Loading, Session};
 
 const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
+/// For a library that has loaded before, which a slower or busier machine must not refuse.
+const RELOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// Lua collects only while it runs, so garbage beyond this much is collected when a script ends.
 const IDLE_GARBAGE_BYTES: usize = 4 << 20;
 
@@ -72,10 +74,15 @@ impl Interpreter {
     }
 
     /// Runs a library's body, and gives the functions that it registers.
-    pub fn load_library(&mut self, source: &[u8]) -> Result<Vec<Function>, String> {
+    pub fn load_library(&mut self, source: &[u8], replays: bool) -> Result<Vec<Function>, String> {
         let session = RefCell::new(Session {
             loading: Some(Loading {
-                deadline: Instant::now() + LOAD_TIMEOUT,
+                deadline: Instant::now()
+                    + if replays {
+                        RELOAD_TIMEOUT
+                    } else {
+                        LOAD_TIMEOUT
+                    },
                 registered: Vec::new(),
             }),
             ..Session::default()

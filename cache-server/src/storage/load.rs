@@ -86,7 +86,7 @@ fn load_library(cx: &mut Context, code: &[u8]) -> Result<(), String> {
     enter(cx)?;
     let scripts = &cx.server.scripts;
     let mut libraries = scripts.libraries.lock();
-    let outcome = libraries.load(&[code], OnConflict::Refuse);
+    let outcome = libraries.load(&[code], OnConflict::Refuse, true);
     libraries.report(&scripts.gauges);
     cx.db.unlock();
     (outcome.map(drop)).map_err(|problem| format!("a library of functions fails: {problem:?}"))

@@ -11,10 +11,12 @@ use crate::effects::Position;
 use crate::engine::{Context, Replay};
 use crate::persistence::{Directory, Error, Result, at};
 use crate::rdb::{self, Decoder};
+use crate::resp::{self, Argv, Parsed, Progress};
 use crate::stats::Stat;
 use crate::value::Limits;
 
 const BUFFER_BYTES: usize = 256 << 10;
+const MOST_STARTS_TRIED: usize = 16;
 
 /// Returns the place in a replication stream that the data is at, if that is known.
 pub fn restore(cx: &mut Context) -> Result<Option<Position>> {
@@ -69,31 +71,56 @@ fn read_snapshot_file(cx: &mut Context) -> Result<Option<Position>> {
     }
 }
 
+/// Tells a command that a damaged length makes seem unfinished from one that is.
+fn ends_in_a_command(cx: &Context, remnant: &[u8]) -> bool {
+    let limits = resp::Limits {
+        argument_bytes: remnant.len(),
+        authenticated: true,
+    };
+    let starts = memchr::memmem::rfind_iter(remnant, b"\r\n*").take(MOST_STARTS_TRIED);
+    starts.map(|at| &remnant[at + 2..]).any(|rest| {
+        let mut argv = Argv::new();
+        let parsed = resp::parse(rest, Progress::default(), limits, &mut argv);
+        parsed == Ok(Parsed::Array(rest.len())) && cx.server.commands.look_up(&argv).is_some()
+    })
+}
+
 /// Reads a file of commands, which may start with a snapshot. Returns how much of it is whole. Only
 /// the last of the files may have more than that.
 fn read_log_file(cx: &mut Context, path: &Path, is_last: bool) -> Result<u64> {
     let failed = at(path);
     let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path).map_err(&failed)?);
     let mut start = 0;
-    if rdb::is_snapshot(file.fill_buf().map_err(&failed)?) {
+    // An emptied snapshot must not pass for a file of no commands.
+    let is_named_so = path.extension().is_some_and(|ending| ending == "rdb");
+    let head = file.fill_buf().map_err(&failed)?;
+    if rdb::is_snapshot(head) || is_named_so && head.is_empty() {
         start = read_snapshot(cx, path)?.1;
         file.seek(SeekFrom::Start(start)).map_err(&failed)?;
     }
-    let (mut replay, mut length) = (Replay::default(), start);
+    // A machine that loses power may leave zeros for what it had not written, so zeros are held
+    // back until something follows them.
+    let (mut replay, mut length, mut zeros) = (Replay::default(), start, 0);
     cx.db.select(0);
     while let bytes @ [_, ..] = file.fill_buf().map_err(&failed)? {
-        let (count, outcome) = (bytes.len(), replay.feed(cx, bytes));
-        outcome.map_err(|halt| unreadable(path, start + replay.applied_bytes(), halt))?;
+        let count = bytes.len();
+        if let Some(last) = bytes.iter().rposition(|byte| *byte != 0) {
+            let held = vec![0; std::mem::replace(&mut zeros, count - last - 1)];
+            let outcome = (replay.feed(cx, &held)).and_then(|()| replay.feed(cx, &bytes[..=last]));
+            outcome.map_err(|halt| unreadable(path, start + replay.applied_bytes(), halt))?;
+        } else {
+            zeros += count;
+        }
         file.consume(count);
         length += count as u64;
     }
     let whole = start + replay.applied_bytes();
-    // A machine that loses power may leave zeros for what it had not written.
-    let is_torn = matches!(replay.remnant(), [b'*' | b'#', ..])
-        || replay.remnant().iter().all(|byte| *byte == 0);
     let problem = match () {
         () if whole == length => return Ok(whole),
-        () if !is_torn => "this is no command",
+        () if !matches!(replay.remnant(), [] | [b'*' | b'#', ..]) => "this is no command",
+        () if ends_in_a_command(cx, replay.remnant()) => {
+            "a command has a wrong length, which takes in the commands after it"
+        }
         () if !is_last => "the file ends in the middle of a command, and is not the last",
         () if !cx.config.aof_load_truncated => {
             "the file ends in the middle of a command, and aof-load-truncated is no"
@@ -145,9 +172,10 @@ fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
     for (index, (path, &whole)) in paths.iter().zip(&whole_lengths).enumerate() {
         let open = || File::options().write(true).open(path).map_err(at(path));
         if whole < lengths[index] {
-            let file = open()?;
-            (file.set_len(whole).and_then(|()| file.sync_data())).map_err(at(path))?;
+            open()?.set_len(whole).map_err(at(path))?;
         }
+        // What a killed server left in the system's cache counts as on disk from here on.
+        (File::open(path).and_then(|file| file.sync_data())).map_err(at(path))?;
         if index + 1 == paths.len() {
             persistence.appender.cut(effects, epoch, open()?, whole);
             (persistence.appender).declare_whole(

@@ -4,7 +4,7 @@
 //! increment is listed before anything goes to it, and the new base only once it is synced.
 
 use super::snapshot::{self, unless_stopping};
-use crate::config::Config;
+use crate::config::{Config, Fsync};
 use crate::engine::{Context, Shared};
 use crate::persistence::{Directory, Error, Manifest, Part, Result, Status, create};
 
@@ -51,7 +51,9 @@ fn replace(
     let (server, effects) = (cx.server, &cx.server.keyspace.effects);
     let appender = &server.persistence.appender;
     let is_sound = || {
-        let is_synced = appender.write(effects, false) && appender.sync_aside(effects);
+        // A write lets waiting replies go, so it must keep the promise of `always` itself.
+        let syncs = server.config().appendfsync == Fsync::Always;
+        let is_synced = appender.write(effects, syncs) && appender.sync_aside(effects);
         let now = appender.status();
         match now.error.filter(|_| !is_synced) {
             Some(cause) => Err(Error::Unwritable(cause)),

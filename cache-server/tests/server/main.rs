@@ -15,6 +15,7 @@ mod invalidation;
 mod listeners;
 mod memory;
 mod oracle;
+mod persistence;
 mod real_clients;
 mod replication;
 mod scripting;

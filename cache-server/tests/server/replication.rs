@@ -248,3 +248,37 @@ fn migrate_moves_what_the_target_takes_and_keeps_the_rest() {
     to.check("LRANGE b 0 -1", "*[$x, $y]");
     assert!(to.number("TTL a") > 800);
 }
+
+#[test]
+fn a_queued_read_is_refused_once_its_server_may_not_serve_it() {
+    let server = start("--replica-serve-stale-data no");
+    let mut reader = server.client();
+    reader.pipeline(["MULTI", "GET k"]);
+    let command = format!("REPLICAOF 127.0.0.1 {}", free_port());
+    server.client().check(&command, "+OK");
+    assert!(reader.text("EXEC").contains("MASTERDOWN"));
+}
+
+#[test]
+fn what_a_transaction_writes_as_it_steps_down_is_not_kept() {
+    let first = start("--repl-ping-replica-period 9999");
+    let second = replica_of(&first, "");
+    second.client().check("REPLICAOF NO ONE", "+OK");
+    let step_down = format!("REPLICAOF 127.0.0.1 {}", second.port());
+    let mut client = first.client();
+    client.pipeline(["MULTI", "SET own 1", &step_down, "EXEC"]);
+    await_same_offset(second.port(), first.port());
+    client.check("DBSIZE", ":0");
+}
+
+#[test]
+fn a_replica_that_could_not_load_a_snapshot_claims_no_offset() {
+    let (first, second) = (start(""), start(""));
+    let replica = replica_of(&first, "--databases 2");
+    first.client().pipeline(["SET k 1", "WAIT 1 0"]);
+    second.client().pipeline(["SELECT 5", "SET k 1"]);
+    let mut client = replica.client();
+    assert!(client.stat("slave_repl_offset") > 0);
+    client.check(&format!("REPLICAOF 127.0.0.1 {}", second.port()), "+OK");
+    client.wait_for("slave_repl_offset", 0);
+}

@@ -74,7 +74,9 @@ pub fn syncs(cx: &Context, out: &mut Report) {
 
 fn link(cx: &Context, primary: &Primary, out: &mut Report) {
     let (is_up, config) = (primary.link == Link::Up, &cx.config);
-    let offset = cx.server.keyspace.effects.history(|history| history.end());
+    // Sentinel promotes the highest offset, which data that no stream describes must not claim.
+    let position = cx.server.keyspace.effects.history(|it| it.position());
+    let offset = position.map_or(0, |position| position.offset);
     out.field("master_host", &primary.address.host);
     out.field("master_port", primary.address.port);
     out.field("master_link_status", if is_up { "up" } else { "down" });

@@ -52,7 +52,8 @@ fn load(cx: &mut Context, mut args: Args) -> Result {
         }
         rule = OnConflict::Replace;
     }
-    let names = change(cx, |libraries| libraries.load(args.rest(), rule))?;
+    let replays = cx.db.caller.replays;
+    let names = change(cx, |libraries| libraries.load(args.rest(), rule, replays))?;
     cx.reply.text(&names[0]);
     Ok(())
 }
@@ -203,6 +204,7 @@ fn restore(cx: &mut Context, mut args: Args) -> Result {
     };
     let sources = read_payload(payload)?;
     let sources: Vec<_> = sources.iter().map(Vec::as_slice).collect();
+    let replays = cx.db.caller.replays;
     change(cx, |libraries| {
         if !flushes {
             // Unlike FUNCTION LOAD, this does not quote the name of a library that exists.
@@ -210,10 +212,13 @@ fn restore(cx: &mut Context, mut args: Args) -> Result {
                 true => problem.replace('\'', ""),
                 false => problem,
             };
-            return libraries.load(&sources, rule).map(drop).map_err(unquoted);
+            return libraries
+                .load(&sources, rule, replays)
+                .map(drop)
+                .map_err(unquoted);
         }
         let mut fresh = Libraries::default();
-        fresh.load(&sources, rule)?;
+        fresh.load(&sources, rule, replays)?;
         *libraries = fresh;
         Ok(())
     })?;

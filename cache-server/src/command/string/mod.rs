@@ -72,7 +72,7 @@ fn setrange(cx: &mut Context, mut args: Args) -> Result {
     let mut len = current(&mut cx.db, key)?.map_or(0, <[u8]>::len);
     if !patch.is_empty() {
         let end = offset + patch.len();
-        check_length(end, cx.config.proto_max_bulk_len)?;
+        check_length(end, cx.longest_string())?;
         len = len.max(end);
         let value = cx.db.string_mut_or_create(key)?;
         reserve(value, len);
@@ -86,11 +86,11 @@ fn setrange(cx: &mut Context, mut args: Args) -> Result {
 
 fn append(cx: &mut Context, mut args: Args) -> Result {
     let (key, tail) = (args.bytes()?, args.bytes()?);
-    let mut len = tail.len();
+    let (mut len, longest) = (tail.len(), cx.longest_string());
     match cx.db.string_mut(key)? {
         Some(value) => {
             len += value.len();
-            check_length(len, cx.config.proto_max_bulk_len)?;
+            check_length(len, longest)?;
             reserve(value, len);
             value.extend_from_slice(tail);
         }

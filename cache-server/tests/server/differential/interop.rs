@@ -4,6 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use fastrand::Rng;
 use unstale_tests::{Redis, RedisVersion, install, scratch};
 
 use super::script::{Rule, Step, rules};
@@ -140,6 +141,50 @@ fn a_stream_passes_through_this_server_and_back_to_redis_and_valkey() {
             [1, 1]
         );
     }
+}
+
+/// Makes a key, or some fields, expire without being removed, so that the next commands meet them.
+fn lapse(random: &mut Rng) -> Vec<Step> {
+    let kind = random
+        .choice(['s', 'l', 'h', 'e', 'z', 'x', 'p', 'g'])
+        .unwrap();
+    let number = random.u8(1..=2);
+    let command = match random.u8(..4) {
+        0 => format!("HPEXPIRE h{number} 1 FIELDS 2 a b"),
+        _ => format!("PEXPIRE {kind}{number} 1"),
+    };
+    vec![Step::exact(&command), Step::exact("DEBUG SLEEP 0.002")]
+}
+
+#[test]
+fn a_replica_and_a_log_repeat_every_command_even_as_keys_expire() {
+    let dir = scratch("files");
+    let logged = format!("--appendonly yes --dir {}", dir.path().display());
+    let primary = start(&format!("{logged} --enable-debug-command yes"));
+    let (replica, mut control) = (start(""), primary.client());
+    follow(replica.port(), primary.port());
+    let all = rules();
+    let chosen = Vec::from_iter(&all);
+    for seed in rounds(30) {
+        let (mut subject, random) = (Subject::connect(primary.port()), &mut Rng::with_seed(seed));
+        subject.run(&prelude(seed));
+        control.check("DEBUG SET-ACTIVE-EXPIRE 0", "+OK");
+        for lines in generate(&all, &chosen, seed, 200).chunks(20) {
+            subject.run(&[lapse(random), lines.concat()].concat());
+        }
+        for db in 0..16 {
+            subject.run(&[Step::exact(&format!("SELECT {db}"))]);
+            subject.run(&[Step::exact("SCAN 0 COUNT 9999")]);
+            let keys = subject.keys();
+            subject.run(&contents(&keys, "XLEN *"));
+        }
+        control.check("WAIT 1 0", ":1");
+        assert_same(primary.port(), replica.port());
+    }
+    // A command that failed on the replica would have cost a second snapshot.
+    assert_eq!(control.stat("sync_full"), 1);
+    drop(primary);
+    assert_same(replica.port(), start(&logged).port());
 }
 
 #[test]

@@ -22,7 +22,7 @@ use crate::wire::{Frame, Wire, show, words};
 /// Commands that later servers corrected, and that answer here as Valkey does where it differs.
 const CORRECTED: &[&str] = &["bitcount", "bitpos"];
 
-fn rounds(usual: u64) -> std::ops::Range<u64> {
+pub fn rounds(usual: u64) -> std::ops::Range<u64> {
     let scale = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
     0..usual * scale
 }

@@ -1,0 +1,98 @@
+//! A snapshot shows one moment, whatever clients do while it is taken.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use fastrand::Rng;
+use unstale_tests::{Stop, wait_until};
+
+use super::Home;
+use crate::differential::rounds;
+use crate::fixture::Client;
+
+const ACCOUNTS: usize = 4000;
+const BALANCE: usize = 100;
+/// Sums the accounts of a database, and counts its other keys.
+const AUDIT: &str = "local sum, others = 0, 0 for _, key in ipairs(redis.call('keys', '*')) do \
+    if key:sub(1, 1) == 'a' then sum = sum + redis.call('get', key) else others = others + 1 end \
+    end return {sum, others}";
+const BATCH: usize = 1500;
+
+/// Moves money, in whichever database has it just now. In the other, the sum stays zero.
+fn transfers(random: &mut Rng) -> Vec<String> {
+    let transfer = |_| {
+        let (from, to) = (random.usize(..ACCOUNTS), random.usize(..ACCOUNTS));
+        let amount = random.u8(1..);
+        [
+            "MULTI".into(),
+            format!("DECRBY a{from} {amount}"),
+            format!("INCRBY a{to} {amount}"),
+            "EXEC".into(),
+        ]
+    };
+    (0..20).flat_map(transfer).collect()
+}
+
+fn opening_balances() -> String {
+    let pairs = (0..ACCOUNTS).map(|account| format!(" a{account} {BALANCE}"));
+    format!("MSET{}", pairs.collect::<String>())
+}
+
+/// Grows, shrinks, swaps or empties the tables. Other keys come and go by whole batches.
+fn upheaval(random: &mut Rng) -> Vec<String> {
+    let batch = random.u8(..4);
+    let keys =
+        |suffix: &str| String::from_iter((0..BATCH).map(|n| format!(" x{batch}:{n}{suffix}")));
+    let words = |lines: &[&str]| Vec::from_iter(lines.iter().map(ToString::to_string));
+    match random.u8(..8) {
+        0..3 => vec![format!("MSET{}", keys(" 1"))],
+        3..6 => vec![format!("DEL{}", keys(""))],
+        6 => words(&["SWAPDB 0 1"]),
+        _ => {
+            let flush = ["MULTI", "SELECT 1", "FLUSHDB", "SELECT 0", "FLUSHDB"];
+            words(&[&flush[..], &[&opening_balances(), "EXEC"]].concat())
+        }
+    }
+}
+
+#[track_caller]
+fn audit(client: &mut Client) {
+    let mut total = 0;
+    for db in 0..2 {
+        client.call(&format!("SELECT {db}"));
+        let reply = client.call(&format!("EVAL \"{AUDIT}\" 0"));
+        let [sum, others] = [0, 1].map(|index| reply.items()[index].integer().unwrap());
+        assert_eq!(others % BATCH as i64, 0, "database {db}");
+        total += sum;
+    }
+    assert_eq!(total, (ACCOUNTS * BALANCE) as i64);
+}
+
+#[test]
+fn the_total_is_right_under_transfers_flushes_swaps_and_resizing() {
+    let home = Home::new();
+    let (server, mut client) = home.start("");
+    client.call(&opening_balances());
+    let (stopped, batches) = (&AtomicBool::new(false), &AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        let _stop = Stop(stopped);
+        let works: [fn(&mut Rng) -> Vec<String>; 3] = [transfers, transfers, upheaval];
+        for (seed, work) in (0..).zip(works) {
+            let (mut client, mut random) = (server.client(), Rng::with_seed(seed));
+            scope.spawn(move || {
+                while !stopped.load(Relaxed) {
+                    client.pipeline(work(&mut random));
+                    batches.fetch_add(1, Relaxed);
+                }
+            });
+        }
+        for round in rounds(20) {
+            let before = batches.load(Relaxed);
+            wait_until("more writes", || batches.load(Relaxed) > before);
+            client.check("BGSAVE", "+Background saving started");
+            client.wait_for("rdb_bgsave_in_progress", 0);
+            assert_eq!(client.stat("rdb_saves") as u64, round + 1);
+            let (_copy, mut reader) = home.start("");
+            audit(&mut reader);
+        }
+    });
+}
