@@ -26,18 +26,24 @@ impl SentinelGroup {
     pub fn start(version: RedisVersion) -> Self {
         let primary = Redis::start(version, &[]);
         let replica = primary.replica(version, &["--repl-diskless-sync-delay", "0"]);
+        Self::watching(version, [primary, replica], 3)
+    }
+
+    /// Puts `count` Sentinels on a primary and its replica. Their quorum is two, so a single one
+    /// fails over only when it is told to.
+    pub fn watching(version: RedisVersion, [primary, replica]: [Redis; 2], count: u8) -> Self {
         wait_until("the replica to synchronise", || {
             replica.info("master_link_status").as_deref() == Some("up")
         });
         let files = scratch("sentinel");
-        let sentinels: Vec<Redis> = (0..3)
+        let sentinels: Vec<Redis> = (0..count)
             .map(|number| start_sentinel(version, &files, number, &primary))
             .collect();
         wait_until("the Sentinels to meet", || {
             sentinels.iter().all(|sentinel| {
                 let view: HashMap<String, String> =
                     sentinel.query(&["SENTINEL", "MASTER", Self::SERVICE]);
-                view["num-slaves"] == "1" && view["num-other-sentinels"] == "2"
+                view["num-slaves"] == "1" && view["num-other-sentinels"] == (count - 1).to_string()
             })
         });
         Self {

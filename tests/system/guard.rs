@@ -1,11 +1,12 @@
 //! The fill guard, from a commit in MySQL to the included server.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use unstale_schemas::FILL_WINDOW;
 use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
 
 use crate::UNSTALE;
+use crate::durability::Group;
 
 const MAPPING: &str = "
     [[rule]]
@@ -105,6 +106,38 @@ fn a_restarted_server_is_guarded_again_for_recent_changes() {
     cache.kill();
     cache.restart();
     wait_until("a late fill to be refused", || !is_kept(&cache, "user:1"));
+}
+
+#[test]
+fn a_probation_outlasts_a_restart_from_files_and_a_failover() {
+    let group = Group::start(UNSTALE, 1);
+    let (deployment, execute) = deploy(group.primary(), MAPPING);
+    let deployment = deployment.with(&group.settings("pair"));
+    let _unstale = deployment.start("run");
+    let harms: [fn(&Group); 2] = [
+        |group| group.primary().restart(),
+        |group| group.replace_primary(Duration::ZERO),
+    ];
+    for (id, harm) in (1..).zip(harms) {
+        let (key, cache) = (format!("user:{id}"), group.primary());
+        group.await_link();
+        wait_until("the rules to be registered", || {
+            (cache.query::<String>(&["UNSTALE", "WHY", &key])).contains("users")
+        });
+        cache.fill([&key, "user:9"]);
+        execute(&format!("UPDATE DB.users SET age = 1 WHERE id = {id}"));
+        wait_until("the key to go", || !cache.exists(&key));
+        wait_until("a fill to be kept", || {
+            cache.query::<()>(&["GET", &key]);
+            is_kept(cache, &key)
+        });
+        group.save_both();
+        harm(&group);
+        let cache = group.primary();
+        wait_until("the value on probation to go", || !cache.exists(&key));
+        wait_until("a late fill to be refused", || !is_kept(cache, &key));
+        assert!(cache.exists("user:9"));
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod binlog;
 mod chaos;
 mod crashes;
 mod docker;
+mod durability;
 mod exact_keys;
 mod guard;
 mod manual;

@@ -14,7 +14,7 @@ pub enum Target {
     Role(usize),
     /// Restarts from its last snapshot.
     Redis,
-    /// Restarts empty.
+    /// The primary of two. One restarts from its append-only file, the other from its last snapshot.
     IncludedServer,
 }
 
@@ -33,8 +33,10 @@ pub enum Step {
     Calm(Duration),
     /// Waits for the pipeline to work, so that the next fault finds changes in flight.
     Recover,
-    /// Redis saves the state that it will go back to.
+    /// Redis and the included server save the state that they will go back to.
     Snapshot,
+    /// The included server is killed, and a replica that has missed its last second takes over.
+    Failover,
 }
 
 /// Deals faults from a shuffled deck, so that even a short run meets most kinds.
@@ -79,6 +81,9 @@ impl Dealer {
             together.push(fault);
         }
         self.strike(together, &mut steps);
+        for _ in 0..faults.div_ceil(20) {
+            steps.insert(self.random.random_range(2..=steps.len()), Step::Failover);
+        }
         steps
     }
 

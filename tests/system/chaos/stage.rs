@@ -13,6 +13,7 @@ use super::W;
 use super::faults::{Harm, Step, Target};
 use super::workload::{self, Workload, bystanders};
 use crate::UNSTALE;
+use crate::durability::Group;
 
 const WATERMARK: &str = "unstale_worker_watermark_timestamp_seconds";
 const CACHES: [&str; 3] = ["redis", "included", "witness"];
@@ -22,7 +23,7 @@ pub struct Stage {
     pub kafka: Option<Kafka>,
     mysql: MySql,
     redis: Redis,
-    included: Redis,
+    included: Group,
     /// Never harmed, so it keeps evidence that the others lose when they restart.
     witness: Redis,
     workload: Workload,
@@ -47,13 +48,20 @@ impl Stage {
         mysql.execute(workload::SCHEMA);
         let binary = std::env::var("UNSTALE_CHAOS_BINARY").unwrap_or(UNSTALE.into());
         let redis = Redis::start(RedisVersion::V8_8, &[]);
-        let included = Redis::start_included(&binary, &[]);
+        let included = Group::start(&binary, 1);
         let witness = Redis::start(RedisVersion::Valkey, &[]);
-        let mut caches = String::new();
-        for (cache, name) in [&redis, &included, &witness].into_iter().zip(CACHES) {
+        for cache in [&redis, included.primary(), &witness] {
             cache.fill(bystanders());
-            caches += &format!("[[cache]]\nname = '{name}'\nurl = '{}'\n", cache.url());
         }
+        included.save_both();
+        let plain =
+            |name, cache: &Redis| format!("[[cache]]\nname = '{name}'\nurl = '{}'\n", cache.url());
+        let caches = [
+            plain(CACHES[0], &redis),
+            included.settings(CACHES[1]),
+            plain(CACHES[2], &witness),
+        ]
+        .concat();
 
         let mut deployment = Deployment::new(binary, &mysql, "", workload::MAPPING)
             .with(&caches)
@@ -81,7 +89,8 @@ impl Stage {
         workload.stopped.store(false, Relaxed);
         thread::scope(|scope| {
             let _stop = Stop(&workload.stopped);
-            for (number, cache) in (0..).zip(self.caches()) {
+            for number in 0..CACHES.len() as u64 {
+                let cache = move || self.caches()[number as usize];
                 scope.spawn(move || workload.write(mysql, 6 * seed + number));
                 scope.spawn(move || workload.read(mysql, cache, 6 * seed + 3 + number));
             }
@@ -102,7 +111,12 @@ impl Stage {
         match step {
             Step::Calm(duration) => sleep(*duration),
             Step::Recover => self.wait_until_changes_flow(),
-            Step::Snapshot => self.redis.query(&["SAVE"]),
+            Step::Snapshot => {
+                for cache in [&self.redis, self.included.primary()] {
+                    cache.query::<()>(&["SAVE"]);
+                }
+            }
+            Step::Failover => self.included.replace_primary(Duration::from_secs(1)),
             Step::Faults(faults, outage) => {
                 faults.iter().for_each(|fault| self.strike(*fault));
                 sleep(*outage);
@@ -117,10 +131,6 @@ impl Stage {
         // Whatever befalls the others, nothing may give up by itself.
         process.assert_running();
         match harm {
-            Harm::Kill if target == Target::IncludedServer => {
-                assert_bystanders_remain(&self.included);
-                process.kill();
-            }
             Harm::Kill => process.kill(),
             Harm::Freeze => process.freeze(),
             Harm::Stop => process.ask_to_stop(),
@@ -140,9 +150,6 @@ impl Stage {
         if !matches!(fault.0, Target::Role(_)) {
             self.process(fault.0).wait_ready();
         }
-        if fault == (Target::IncludedServer, Harm::Kill) {
-            self.included.fill(bystanders());
-        }
     }
 
     fn process(&self, target: Target) -> &Process {
@@ -151,12 +158,12 @@ impl Stage {
             Target::Kafka => self.kafka.as_ref().unwrap(),
             Target::Role(index) => &self.roles[index],
             Target::Redis => &self.redis,
-            Target::IncludedServer => &self.included,
+            Target::IncludedServer => self.included.primary(),
         }
     }
 
     fn caches(&self) -> [&Redis; 3] {
-        [&self.redis, &self.included, &self.witness]
+        [&self.redis, self.included.primary(), &self.witness]
     }
 
     fn wait_until_changes_flow(&self) {

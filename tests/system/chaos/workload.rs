@@ -77,12 +77,12 @@ impl Workload {
     }
 
     /// One fill in five is stored late, so that invalidations overtake it.
-    pub fn read(&self, mysql: &MySql, cache: &Redis, seed: u64) {
+    pub fn read<'a>(&self, mysql: &MySql, cache: impl Fn() -> &'a Redis, seed: u64) {
         let mut random = seeded(seed);
         let mut fills = Vec::new();
         self.reconnecting(|| {
             let mut session = Session::connect(mysql.root())?;
-            let mut connection = cache.try_connection()?;
+            let mut connection = cache().try_connection()?;
             while !self.stopped.load(Relaxed) {
                 // Reaching past the window caches rows that are about to change.
                 let id = self.window_start() + random.random_range(0..2 * WINDOW);
