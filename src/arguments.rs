@@ -49,6 +49,13 @@ pub enum Command {
         #[arg(value_name = "ARGUMENTS")]
         words: Vec<String>,
     },
+    /// Watch a cache's primary and replicas, and replace a primary that fails
+    Sentinel {
+        /// As for redis-sentinel: a writable sentinel.conf, then flags such as --port 26379
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, required = true)]
+        #[arg(value_name = "ARGUMENTS")]
+        words: Vec<String>,
+    },
     /// Draft settings and rules from a live database and cache
     Init(InitArguments),
     /// Test settings, mappings, grants and connections; changes nothing

@@ -27,6 +27,7 @@ pub mod rdb;
 mod replication;
 pub mod resp;
 mod script;
+mod sentinel;
 mod server;
 mod standing;
 mod stats;

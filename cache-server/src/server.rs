@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use crate::engine::{Agent, Background, Paused, Shared, acl};
 use crate::loops::{self, Loops};
 use crate::memory::{self, Arena, Meter};
 use crate::persistence::Error as StorageError;
+use crate::sentinel::Sentinel;
 use crate::standing::Condition;
 use crate::{command, housekeeping, links, listen, storage, tls};
 
@@ -63,20 +65,31 @@ impl Handle {
 impl Server {
     /// Returns once the server is listening and has loaded its files.
     pub fn start(config: Config) -> Result<Self, StartError> {
-        let commands = &*command::TABLE;
+        let commands = match config.sentinel {
+            Some(_) => &*command::SENTINEL_TABLE,
+            None => &*command::TABLE,
+        };
         Meter::start_counting();
         config.log_inert_since(&Config::default());
         let (users, tls) = (
             acl::load_users(&config, commands)?,
             tls::server_config(&config)?,
         );
-        tls::client_config(&config)?;
+        let outgoing_tls = tls::client_config(&config)?;
         let shared = Arc::new(Shared::new(config, commands, users, Arena::create()?));
         *shared.tls.lock() = tls;
+        if shared.config().sentinel.is_some() {
+            let sentinel = Sentinel::load(&shared.config(), outgoing_tls, shared.clients.clone())?;
+            shared.sentinel.get_or_init(|| sentinel);
+        }
         let runtimes = (0..shared.threads).map(|index| loops::start(&shared, index));
         let runtimes = Runtimes(runtimes.collect::<io::Result<_>>()?);
         let presence = listen::start(&shared, Loops::new(&runtimes.0))?;
         let address = presence.address;
+        if let Some(sentinel) = shared.sentinel.get() {
+            let port = shared.tcp_port.load(Relaxed);
+            sentinel.start(&shared.config(), port, runtimes.0[0].handle())?;
+        }
         shared.meter.publish();
 
         let (server, (loaded, has_loaded)) = (shared.clone(), mpsc::channel());
@@ -152,7 +165,10 @@ fn open(server: &Shared) -> Result<(), StorageError> {
     enrol(server, Background::Housekeeping);
     let mut agent = Agent::new(server);
     let cx = &mut agent.context();
-    let position = storage::restore(cx)?;
+    let position = match cx.config.sentinel {
+        Some(_) => None,
+        None => storage::restore(cx)?,
+    };
     cx.enter_exclusive_mode();
     links::take_role(cx, position);
     server.standing.set(Condition::STARTING, false);

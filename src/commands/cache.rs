@@ -1,4 +1,4 @@
-//! `unstale cache`: the included server on its own.
+//! `unstale cache` and `unstale sentinel`: the included server on its own.
 
 use std::fs::OpenOptions;
 
@@ -11,8 +11,7 @@ use unstale_cache_server::{Config, Server};
 use crate::logs::Logs;
 use crate::signals::Termination;
 
-pub async fn run(words: &[String], logs: &Logs) -> Result<()> {
-    let config = Config::from_args(words)?;
+pub async fn run(config: Config, logs: &Logs) -> Result<()> {
     logs.prefer_level(match config.loglevel {
         LogLevel::Debug | LogLevel::Verbose => LevelFilter::DEBUG,
         LogLevel::Notice => LevelFilter::INFO,

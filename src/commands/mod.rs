@@ -15,6 +15,7 @@ mod tail;
 mod why;
 
 use anyhow::{Result, bail};
+use unstale_cache_server::Config;
 
 use crate::arguments::{Arguments, Command, Listen};
 use crate::logs::Logs;
@@ -58,7 +59,8 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         Command::Run(listen) => serve("run", Needs::BOTH, listen).await,
         Command::Ingest(listen) => serve("ingest", Needs::SOURCES, listen).await,
         Command::Worker(listen) => serve("worker", Needs::CACHES, listen).await,
-        Command::Cache { words } => cache::run(&words, logs).await,
+        Command::Cache { words } => cache::run(Config::from_args(&words)?, logs).await,
+        Command::Sentinel { words } => cache::run(Config::of_sentinel(&words)?, logs).await,
         Command::Init(init) => init::run(&arguments.config, init, output).await,
         Command::Check(check) => check::run(&load(Needs::BOTH)?, check, output).await,
         Command::Status => status::run(&load(Needs::NEITHER)?, output).await,

@@ -115,7 +115,7 @@ fn rewrite(cx: &mut Context, _: Args) -> Result {
 }
 
 /// The `user` lines that make today's users, over any that `file` includes.
-fn user_lines(cx: &Context, file: &Path) -> Vec<Vec<u8>> {
+pub(super) fn user_lines(cx: &Context, file: &Path) -> Vec<Vec<u8>> {
     let vocabulary = Vocabulary::new(cx.server.commands, cx.config);
     let declared = cx.config.users.iter();
     let included = declared.filter(|(origin, _)| origin.file().is_some_and(|own| own != file));

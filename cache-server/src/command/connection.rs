@@ -91,19 +91,21 @@ fn hello(cx: &mut Context, mut args: Args) -> Result {
     speak(cx, protocol);
     let is_replica = cx.server.standing.has(Condition::REPLICA);
     let role = if is_replica { "replica" } else { "master" };
-    introduce(cx.reply, cx.client.peer.id, role);
+    introduce(cx.reply, cx.client.peer.id, cx.config.mode(), role);
     Ok(())
 }
 
-fn introduce(reply: &mut Reply, client_id: u64, role: &str) {
-    reply.map(7);
+fn introduce(reply: &mut Reply, client_id: u64, mode: &str, role: &str) {
+    let has_role = mode != "sentinel";
+    reply.map(6 + usize::from(has_role));
     for word in ["server", "redis", "version", REDIS_VERSION, "proto"] {
         reply.text(word);
     }
     reply.integer(reply.protocol as i64);
     reply.text("id");
     reply.integer(client_id as i64);
-    for word in ["mode", "standalone", "role", role, "modules"] {
+    let role = ["role", role].into_iter().filter(|_| has_role);
+    for word in ["mode", mode].into_iter().chain(role).chain(["modules"]) {
         reply.text(word);
     }
     reply.array(0);

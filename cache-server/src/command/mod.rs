@@ -38,6 +38,7 @@ mod replication;
 mod sample;
 mod scan;
 mod scripting;
+mod sentinel;
 mod server;
 mod set;
 mod sort;
@@ -89,6 +90,9 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
 
 pub static TABLE: LazyLock<Commands> =
     LazyLock::new(|| Commands::new(FAMILIES.iter().flat_map(|rows| rows()).collect()));
+
+pub static SENTINEL_TABLE: LazyLock<Commands> =
+    LazyLock::new(|| sentinel::table(FAMILIES.iter().flat_map(|rows| rows())));
 
 /// What every family needs.
 pub(crate) mod prelude {

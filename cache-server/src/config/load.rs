@@ -54,7 +54,30 @@ impl Origin {
 impl Config {
     /// Takes an optional file and then flags, which override it.
     pub fn from_args(args: &[String]) -> Result<Config, ConfigError> {
-        let mut loader = Loader::default();
+        Self::default().load(args)
+    }
+
+    /// The same for a Sentinel, which has no data to save or replicate.
+    pub fn of_sentinel(args: &[String]) -> Result<Config, ConfigError> {
+        let defaults = Self {
+            port: 26379,
+            io_threads: 1,
+            sentinel: Some(Vec::new()),
+            ..Self::default()
+        };
+        Ok(Self {
+            save: Vec::new(),
+            appendonly: false,
+            replicaof: None,
+            ..defaults.load(args)?
+        })
+    }
+
+    fn load(self, args: &[String]) -> Result<Config, ConfigError> {
+        let mut loader = Loader {
+            config: self,
+            ..Loader::default()
+        };
         let mut flags = args;
         if let [file, rest @ ..] = args
             && !file.starts_with("--")
@@ -136,6 +159,12 @@ impl Loader {
                 Ok(())
             }
             (b"include" | b"user", _) => Err(origin.error("wrong number of arguments")),
+            (b"sentinel", _) => {
+                let problem = "this is a Sentinel's setting: run `unstale sentinel FILE`";
+                let lines = (self.config.sentinel.as_mut()).ok_or_else(|| origin.error(problem))?;
+                lines.push((origin.clone(), values.to_vec()));
+                Ok(())
+            }
             (b"loadmodule", _) => Err(origin.error("loadmodule: this server loads no modules")),
             (b"rename-command", _) => Err(origin.error(
                 "rename-command: commands cannot be renamed; deny them with an ACL rule, \

@@ -139,6 +139,9 @@ pub struct Config {
     pub latency_monitor_threshold_ms: u64,
     pub latency_tracking: bool,
 
+    /// In Sentinel mode, the words after `sentinel` on each such line.
+    pub sentinel: Option<Vec<(Origin, Vec<Vec<u8>>)>>,
+
     /// The file that was loaded, which CONFIG REWRITE writes.
     pub file: Option<PathBuf>,
     /// What was given for directives that have no meaning here, by name.
@@ -239,6 +242,7 @@ impl Default for Config {
             slowlog_max_len: 128,
             latency_monitor_threshold_ms: 0,
             latency_tracking: true,
+            sentinel: None,
             file: None,
             inert: BTreeMap::new(),
         }
@@ -252,6 +256,14 @@ impl Config {
     /// the two paths.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
         (!path.as_os_str().is_empty()).then(|| self.dir.join(path))
+    }
+
+    /// As HELLO and INFO name it.
+    pub fn mode(&self) -> &'static str {
+        match self.sentinel {
+            Some(_) => "sentinel",
+            None => "standalone",
+        }
     }
 
     pub fn snapshot_path(&self) -> PathBuf {

@@ -1,9 +1,9 @@
 //! What all of a server's threads share.
 
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -23,6 +23,7 @@ use crate::memory::{Arena, Meter};
 use crate::persistence::Persistence;
 use crate::replication::Replication;
 use crate::script::Scripts;
+use crate::sentinel::Sentinel;
 use crate::standing::{Condition, Standing};
 use crate::stats::{CommandStat, Stats};
 
@@ -53,6 +54,8 @@ pub struct Shared {
     pub standing: Arc<Standing>,
     pub persistence: Persistence,
     pub replication: Replication,
+    /// Set before any client connects, in Sentinel mode.
+    pub sentinel: OnceLock<Arc<Sentinel>>,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     busy_error: Mutex<Option<Error>>,
@@ -101,6 +104,7 @@ impl Shared {
             persistence: Persistence::new(standing.clone()),
             standing,
             replication: Replication::default(),
+            sentinel: OnceLock::new(),
             config: Mutex::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
             busy_error: Mutex::default(),

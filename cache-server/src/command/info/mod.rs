@@ -36,11 +36,21 @@ const SECTIONS: [Section; 11] = [
     ("Keyspace", true, keyspace),
 ];
 
+const SENTINEL_SECTIONS: [Section; 5] = [
+    ("Server", true, server),
+    ("Clients", true, clients),
+    ("Stats", true, stats),
+    ("CPU", true, cpu),
+    ("Sentinel", true, |cx, out| {
+        super::sentinel::info_fields(cx, |name, value| out.field(name, value))
+    }),
+];
+
 fn server(cx: &Context, out: &mut Report) {
     let (server, uptime) = (cx.server, cx.server.started.elapsed().as_secs());
     out.field("redis_version", REDIS_VERSION);
     out.field("unstale_version", OWN_VERSION);
-    out.field("redis_mode", "standalone");
+    out.field("redis_mode", cx.config.mode());
     out.field(
         "os",
         [std::env::consts::OS, std::env::consts::ARCH].join(" "),
@@ -254,7 +264,11 @@ fn info(cx: &mut Context, mut args: Args) -> Result {
         asked.is_empty() || asks("default"),
     );
     let mut out = Report::default();
-    for (title, is_default, write_fields) in SECTIONS {
+    let sections = match cx.config.sentinel {
+        Some(_) => &SENTINEL_SECTIONS[..],
+        None => &SECTIONS,
+    };
+    for &(title, is_default, write_fields) in sections {
         if all || is_default && defaults || asks(title) {
             let gap = if out.0.is_empty() { "" } else { "\r\n" };
             let _ = write!(out.0, "{gap}# {title}\r\n");
