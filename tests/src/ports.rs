@@ -9,16 +9,26 @@ const PORTS: Range<u16> = 12_000..32_000;
 
 /// A TCP port that no other user of this harness gets until this process ends.
 pub fn free_port() -> u16 {
-    let first = RandomState::new().hash_one(0) as usize % PORTS.len();
-    for port in PORTS.cycle().skip(first).take(PORTS.len()) {
-        // The UDP port of the same number serves as a machine-wide lock on the TCP port.
-        let address = (Ipv4Addr::LOCALHOST, port);
-        if let Ok(reservation) = UdpSocket::bind(address)
-            && TcpListener::bind(address).is_ok()
-        {
-            std::mem::forget(reservation);
-            return port;
+    free_ports(&[0])
+}
+
+/// A port that gives another such port when any of `offsets` is added to it.
+pub fn free_ports(offsets: &[u16]) -> u16 {
+    let bases = PORTS.start..PORTS.end - offsets.iter().max().unwrap();
+    let (count, first) = (bases.len(), RandomState::new().hash_one(0) as usize);
+    for base in bases.cycle().skip(first % count).take(count) {
+        let reservations = offsets.iter().map(|offset| reserve(base + offset));
+        if let Some(reservations) = reservations.collect::<Option<Vec<_>>>() {
+            std::mem::forget(reservations);
+            return base;
         }
     }
     panic!("no loopback port in {PORTS:?} is free");
+}
+
+/// The UDP port of the same number serves as a machine-wide lock on the TCP port.
+fn reserve(port: u16) -> Option<UdpSocket> {
+    let address = (Ipv4Addr::LOCALHOST, port);
+    let reservation = UdpSocket::bind(address).ok()?;
+    TcpListener::bind(address).is_ok().then_some(reservation)
 }

@@ -41,10 +41,14 @@ impl RedisVersion {
 pub struct Redis {
     process: Process,
     port: u16,
+    door: Option<u16>,
     directory: TempDir,
 }
 
 impl Redis {
+    /// The configuration file in its directory, if a [`Make`](crate::Make) started it.
+    pub const FILE: &str = "settings.conf";
+
     /// `flags` come last on the command line, a word each: `["--maxmemory", "1mb"]`.
     pub fn start(version: RedisVersion, flags: &[&str]) -> Self {
         Self::start_program(Command::new(version.program("server")), flags)
@@ -58,8 +62,17 @@ impl Redis {
     }
 
     /// Starts any command that takes redis-server's flags.
-    pub fn start_program(mut command: Command, flags: &[&str]) -> Self {
-        let (directory, port) = (scratch("cache"), free_port());
+    pub fn start_program(command: Command, flags: &[&str]) -> Self {
+        Self::start_in(scratch("cache"), command, flags, None)
+    }
+
+    pub(crate) fn start_in(
+        directory: TempDir,
+        mut command: Command,
+        flags: &[&str],
+        door: Option<u16>,
+    ) -> Self {
+        let port = free_port();
         command
             .args(["--port", &port.to_string(), "--bind", "127.0.0.1"])
             .args(["--save", "", "--dir"])
@@ -68,6 +81,7 @@ impl Redis {
         Self {
             process: Process::start("cache", command, move |_| has_loaded(port)),
             port,
+            door,
             directory,
         }
     }
@@ -81,6 +95,11 @@ impl Redis {
 
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// Its door in a [`Network`](crate::Network), or else its port.
+    pub fn announced_port(&self) -> u16 {
+        self.door.unwrap_or(self.port)
     }
 
     /// `host:port`.
@@ -110,11 +129,15 @@ impl Redis {
     /// Runs one command, which must succeed, on a connection of its own.
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        let mut command = redis::cmd(words[0]);
-        match command.arg(&words[1..]).query(&mut self.connection()) {
+        match self.try_query(words) {
             Ok(reply) => reply,
             Err(error) => panic!("{words:?}: {error}"),
         }
+    }
+
+    pub fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        let mut command = redis::cmd(words[0]);
+        command.arg(&words[1..]).query(&mut self.try_connection()?)
     }
 
     /// Stores a value under each key.
@@ -143,10 +166,18 @@ impl Redis {
 
     /// One field of INFO.
     pub fn info(&self, field: &str) -> Option<String> {
-        let info: String = self.query(&["INFO"]);
-        info.lines()
-            .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
+        field_of(&self.query::<String>(&["INFO"]), field)
     }
+
+    /// `None` too when it does not answer, as when a Sentinel has it drop its clients.
+    pub fn try_info(&self, field: &str) -> Option<String> {
+        field_of(&self.try_query::<String>(&["INFO"]).ok()?, field)
+    }
+}
+
+fn field_of(info: &str, field: &str) -> Option<String> {
+    info.lines()
+        .find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
 }
 
 /// Any answer but LOADING will do, since the server may want a password.

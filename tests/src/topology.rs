@@ -1,79 +1,10 @@
-//! Groups of cache servers: a primary watched by Sentinels, and a Cluster.
+//! A Cluster of cache servers.
 
-use std::collections::HashMap;
-use std::fs;
 use std::process::Command;
 
-use tempfile::TempDir;
-
 use crate::ports::free_port;
-use crate::reaper::scratch;
 use crate::redis::{Redis, RedisVersion};
 use crate::wait::wait_until;
-
-/// A primary, one replica and three Sentinels, ready to fail over.
-pub struct SentinelGroup {
-    /// The first primary, then its replica.
-    pub nodes: Vec<Redis>,
-    pub sentinels: Vec<Redis>,
-    _files: TempDir,
-}
-
-impl SentinelGroup {
-    /// The name under which the Sentinels know the primary.
-    pub const SERVICE: &str = "main";
-
-    pub fn start(version: RedisVersion) -> Self {
-        let primary = Redis::start(version, &[]);
-        let replica = primary.replica(version, &["--repl-diskless-sync-delay", "0"]);
-        Self::watching(version, [primary, replica], 3)
-    }
-
-    /// Puts `count` Sentinels on a primary and its replica. Their quorum is two, so a single one
-    /// fails over only when it is told to.
-    pub fn watching(version: RedisVersion, [primary, replica]: [Redis; 2], count: u8) -> Self {
-        wait_until("the replica to synchronise", || {
-            replica.info("master_link_status").as_deref() == Some("up")
-        });
-        let files = scratch("sentinel");
-        let sentinels: Vec<Redis> = (0..count)
-            .map(|number| start_sentinel(version, &files, number, &primary))
-            .collect();
-        wait_until("the Sentinels to meet", || {
-            sentinels.iter().all(|sentinel| {
-                let view: HashMap<String, String> =
-                    sentinel.query(&["SENTINEL", "MASTER", Self::SERVICE]);
-                view["num-slaves"] == "1" && view["num-other-sentinels"] == (count - 1).to_string()
-            })
-        });
-        Self {
-            nodes: vec![primary, replica],
-            sentinels,
-            _files: files,
-        }
-    }
-
-    /// The node that the first Sentinel now names as primary.
-    pub fn primary(&self) -> &Redis {
-        let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", Self::SERVICE];
-        let (_, port): (String, u16) = self.sentinels[0].query(&question);
-        self.nodes.iter().find(|node| node.port() == port).unwrap()
-    }
-}
-
-fn start_sentinel(version: RedisVersion, files: &TempDir, number: u8, primary: &Redis) -> Redis {
-    let (service, port) = (SentinelGroup::SERVICE, primary.port());
-    let file = files.path().join(format!("{number}.conf"));
-    let settings = format!(
-        "sentinel monitor {service} 127.0.0.1 {port} 2
-         sentinel down-after-milliseconds {service} 2000
-         sentinel failover-timeout {service} 5000\n"
-    );
-    fs::write(&file, settings).unwrap();
-    let mut command = Command::new(version.program("server"));
-    command.arg(file).arg("--sentinel");
-    Redis::start_program(command, &[])
-}
 
 /// A Redis Cluster with its slots spread evenly.
 pub struct Cluster {

@@ -38,7 +38,7 @@ fn deploy(cache: &Redis, mapping: &str) -> (Deployment, impl Fn(&str) + use<>) {
 }
 
 /// Whether a value that answers no miss is there just after it is stored.
-fn is_kept(cache: &Redis, key: &str) -> bool {
+pub fn is_kept(cache: &Redis, key: &str) -> bool {
     let mut pipeline = redis::pipe();
     pipeline.set(key, "old").ignore().exists(key);
     pipeline

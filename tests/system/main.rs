@@ -4,6 +4,7 @@ mod actions;
 mod applications;
 mod binlog;
 mod chaos;
+mod clients;
 mod crashes;
 mod docker;
 mod durability;
@@ -12,6 +13,7 @@ mod guard;
 mod manual;
 mod packaging;
 mod refusals;
+mod sentinel;
 
 /// The binary under test.
 pub const UNSTALE: &str = env!("CARGO_BIN_EXE_unstale");

@@ -1,0 +1,103 @@
+//! Four client libraries keep writing while the servers behind them change.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+use unstale_tests::{Process, Redis, SentinelGroup, install, output_of, scratch, wait_until};
+
+use crate::sentinel::{await_replicas, ours};
+
+const LIBRARIES: [&str; 4] = ["redis-py", "ioredis", "go-redis", "lettuce"];
+
+/// For each library, the number of its last acknowledged write.
+type Progress = [u64; 4];
+
+/// Each stores `LIBRARY:1`, `LIBRARY:2` and so on.
+struct Writers {
+    processes: Vec<Process>,
+    _build: TempDir,
+}
+
+impl Writers {
+    /// `mode` is `sentinel` or `cluster`.
+    fn start(mode: &str, seeds: &[Redis]) -> Self {
+        let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/clients");
+        let mut python = Command::new(install("redis-py").join("bin/python"));
+        python.arg(programs.join("failover.py"));
+
+        let prefix = install("ioredis");
+        let mut node = Command::new(prefix.join("bin/node"));
+        (node.env("NODE_PATH", prefix.join("node_modules"))).arg(programs.join("failover.cjs"));
+
+        let (build, mut compiler) = (scratch("go"), Command::new(install("go").join("bin/go")));
+        compiler.current_dir(programs.join("go/failover"));
+        output_of(
+            compiler
+                .args(["build", "-buildvcs=false", "-o"])
+                .arg(build.path()),
+        );
+        let go = Command::new(build.path().join("failover"));
+
+        let prefix = install("java-clients");
+        let mut java = Command::new(prefix.join("bin/java"));
+        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp"]);
+        (java.arg(prefix.join("lib/*"))).arg(programs.join("Failover.java"));
+
+        let commands = LIBRARIES.into_iter().zip([python, node, go, java]);
+        let processes = commands.map(|(name, mut command): (&str, Command)| {
+            (command.arg(mode)).args(seeds.iter().map(|seed| seed.port().to_string()));
+            Process::start(name, command, |_| true)
+        });
+        Self {
+            processes: processes.collect(),
+            _build: build,
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        std::array::from_fn(|index| {
+            self.processes[index].assert_running();
+            let log = self.processes[index].log();
+            let numbers = log.lines().filter_map(|line| line.parse().ok());
+            numbers.max().unwrap_or(0)
+        })
+    }
+
+    /// Waits until each has made a hundred more writes.
+    fn advance(&self) -> Progress {
+        let before = self.progress();
+        wait_until("every client to write", || {
+            (self.progress().iter().zip(before)).all(|(now, then)| *now >= then + 100)
+        });
+        self.progress()
+    }
+}
+
+#[track_caller]
+fn assert_kept(primaries: &[&Redis], writes: RangeInclusive<Progress>) {
+    let keys = BTreeSet::from_iter(primaries.iter().flat_map(|node| node.keys("*")));
+    for (index, library) in LIBRARIES.iter().enumerate() {
+        let numbers = writes.start()[index]..=writes.end()[index];
+        let lost = numbers.filter(|number| !keys.contains(&format!("{library}:{number}")));
+        assert_eq!(Vec::from_iter(lost), [0; 0], "lost writes of {library}");
+    }
+}
+
+#[test]
+fn sentinel_clients_follow_a_failover() {
+    let group = SentinelGroup::of(&ours::<3>(), &ours::<3>(), "", None);
+    let writers = Writers::start("sentinel", &group.sentinels);
+    let (before, old) = (writers.advance(), group.primary());
+    await_replicas(old, 2);
+
+    // The Sentinel that most of them ask first goes with it.
+    old.kill();
+    group.sentinels[0].kill();
+    let new = group.successor(old, &group.sentinels[1]);
+    let (resumed, after) = (writers.advance(), writers.advance());
+    assert_kept(&[new], [1; 4]..=before);
+    assert_kept(&[new], resumed..=after);
+}
