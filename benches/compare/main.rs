@@ -66,6 +66,8 @@ enum Part {
     Wildcards,
     /// Stale reads and hit ratio under plain deletion, repeated deletion and the fill guard
     Race,
+    /// A Sentinel group's failover time, beside Redis's and Valkey's
+    Failover,
     /// What the fill guard costs the server
     Guard,
     /// Saving, loading and replicating 5 million keys, beside Redis and Valkey
@@ -92,6 +94,7 @@ fn main() {
             Part::Sweep => pipeline::patterns::sweep,
             Part::Wildcards => pipeline::patterns::wildcards,
             Part::Race => pipeline::race::compare,
+            Part::Failover => server::failover::compare,
             Part::Guard => server::guard::cost,
             Part::Persistence => server::persistence::compare,
         };

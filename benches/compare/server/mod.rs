@@ -4,6 +4,7 @@
 //! runs, so that a machine whose speed drifts favours none of them.
 
 pub mod eviction;
+pub mod failover;
 mod families;
 pub mod guard;
 mod load;
