@@ -9,9 +9,9 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --system --uid 10001 --create-home --home-dir /var/lib/unstale unstale
 COPY --from=build /usr/local/bin/unstale /usr/local/bin/
-COPY docker/healthy /usr/local/bin/
+COPY docker/healthy docker/member docker/form-cluster /usr/local/bin/
 USER 10001
 WORKDIR /var/lib/unstale
-EXPOSE 6379 9464
+EXPOSE 6379 9464 26379
 ENTRYPOINT ["unstale"]
 CMD ["run", "-c", "/etc/unstale/unstale.toml"]

@@ -6,17 +6,18 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+use tempfile::TempDir;
 use unstale_tests::{
     Kafka, MySql, MySqlVersion, Process, free_port, install, output_of, scratch, wait_until,
 };
 
 use crate::UNSTALE;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
 fn the_compose_file_describes_a_working_deployment() {
-    let services = services();
+    let services = services("docker-compose.yml", "cache-password");
     let mysql = start_mysql(&services["mysql"]);
     let cache_port = free_port();
     let address = [
@@ -52,14 +53,14 @@ fn the_compose_file_describes_a_working_deployment() {
 }
 
 /// The services, as Compose itself validates and expands them.
-fn services() -> Value {
+pub fn services(file: &str, cache_password: &str) -> Value {
     let prefix = install("compose");
     let json = output_of(
         Command::new(prefix.join("bin/docker-compose"))
             .current_dir(ROOT)
-            .args(["config", "--format", "json"])
+            .args(["--file", file, "config", "--format", "json"])
             .env("MYSQL_PASSWORD", "mysql-password")
-            .env("CACHE_PASSWORD", "cache-password"),
+            .env("CACHE_PASSWORD", cache_password),
     );
     serde_json::from_str::<Value>(&json).unwrap()["services"].take()
 }
@@ -91,24 +92,39 @@ fn mount(service: &Value, target: &Path, substitutions: &[(&str, String)]) {
     std::os::unix::fs::symlink(source.join("mappings"), target.join("mappings")).unwrap();
 }
 
-/// Runs a service's command, and waits until its own health check passes.
-fn start(service: &Value, substitutions: &[(&str, String)]) -> Process {
-    let words = |list: &Value| -> Vec<String> {
-        let word = |word: &Value| substitute(word.as_str().unwrap(), substitutions);
-        list.as_array().unwrap().iter().map(word).collect()
+fn words(list: &Value, substitutions: &[(&str, String)]) -> Vec<String> {
+    let word = |word: &Value| substitute(word.as_str().unwrap(), substitutions);
+    list.as_array().unwrap().iter().map(word).collect()
+}
+
+/// What a service's container runs, with `volume` as its working directory.
+pub fn command(service: &Value, volume: &Path, substitutions: &[(&str, String)]) -> Command {
+    let mut command = match service["entrypoint"][0].as_str() {
+        Some(script) => Command::new(Path::new(ROOT).join("docker").join(script)),
+        None => Command::new(UNSTALE),
     };
-    let mut command = Command::new(UNSTALE);
-    command.args(words(&service["command"]));
+    command.args(words(&service["command"], substitutions));
+    command.current_dir(volume).env("UNSTALE", UNSTALE);
     for (name, value) in service["environment"].as_object().into_iter().flatten() {
         command.env(name, value.as_str().unwrap());
     }
-    let check = words(&service["healthcheck"]["test"]);
+    command
+}
+
+/// Runs a service's command, and waits until its own health check passes.
+pub fn start(service: &Value, substitutions: &[(&str, String)]) -> (Process, TempDir) {
+    let check = words(&service["healthcheck"]["test"], substitutions);
     let is_healthy = move || {
         let mut script = Command::new(Path::new(ROOT).join("docker").join(&check[1]));
         script.args(&check[2..]).output().unwrap().status.success()
     };
     assert!(!is_healthy(), "healthy before it has started");
-    Process::start("container", command, move |_| is_healthy())
+    let volume = scratch("volume");
+    let command = command(service, volume.path(), substitutions);
+    (
+        Process::start("container", command, move |_| is_healthy()),
+        volume,
+    )
 }
 
 pub fn substitute(text: &str, substitutions: &[(&str, String)]) -> String {

@@ -9,6 +9,7 @@ mod crashes;
 mod docker;
 mod durability;
 mod exact_keys;
+mod groups;
 mod guard;
 mod manual;
 mod packaging;
