@@ -44,12 +44,20 @@ impl Options {
 enum Part {
     /// A backlog through Kafka, and peak memory, beside tuned Debezium
     Drain,
+    /// The same with every column, into Kafka only
+    WholeRows,
+    /// CPU time with nothing to do
+    Idle,
     /// From commit to key gone, beside tuned Debezium
     Latency,
-    /// GET and SET per server CPU-second, beside Redis and Valkey
+    /// GET, SET, MGET and DEL per server CPU-second, beside Redis and Valkey
     GetSet,
     /// Every command family on small and large values, beside Redis and Valkey
     Commands,
+    /// Resident bytes for each key and member, beside Redis and Valkey
+    Footprint,
+    /// The worst pause under growth and mass expiry, beside Redis and Valkey
+    Pauses,
     /// Misses and resident memory with five times as much data as fits, beside Redis
     Eviction,
     /// Time to catch up after kill -9 of the reader, the worker or the broker
@@ -75,6 +83,9 @@ enum Part {
 }
 
 fn main() {
+    if std::env::args().nth(1).as_deref() == Some(server::floor::ROLE) {
+        return server::floor::serve();
+    }
     let Arguments { parts, options, .. } = Arguments::parse();
     let usual = [Part::Drain, Part::Latency, Part::GetSet, Part::Commands];
     report::machine();
@@ -83,9 +94,13 @@ fn main() {
         let started = Instant::now();
         let measure = match part {
             Part::Drain => pipeline::drain::compare,
+            Part::WholeRows => pipeline::drain::whole_rows,
+            Part::Idle => pipeline::idle,
             Part::Latency => pipeline::latency::compare,
             Part::GetSet => server::get_and_set,
             Part::Commands => server::families,
+            Part::Footprint => server::footprint::compare,
+            Part::Pauses => server::pauses::compare,
             Part::Eviction => server::eviction::compare,
             Part::Recovery => pipeline::recovery,
             Part::HugeTransaction => pipeline::memory::huge_transaction,

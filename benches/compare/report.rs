@@ -29,6 +29,12 @@ pub fn count(value: f64) -> String {
     }
 }
 
+/// The median, and half the range as a share of it.
+pub fn spread(values: &[f64]) -> String {
+    let [least, median, most] = [0.0, 0.5, 1.0].map(|at| percentile(values, at));
+    format!("{} ±{:.0}%", count(median), (most - least) / median * 50.0)
+}
+
 pub fn ratio(numerator: f64, denominator: f64) -> String {
     format!("{:.2}x", numerator / denominator)
 }

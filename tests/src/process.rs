@@ -165,9 +165,17 @@ impl Process {
 
     /// The most memory that the latest run has had resident.
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.memory("VmHWM:")
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        self.memory("VmRSS:")
+    }
+
+    fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kibibytes = peak.expect("the process runs").trim_end_matches("kB");
+        let figure = status.lines().find_map(|line| line.strip_prefix(field));
+        let kibibytes = figure.expect("the process runs").trim_end_matches("kB");
         kibibytes.trim().parse::<u64>().unwrap() * 1024
     }
 

@@ -23,6 +23,13 @@ pub const THROUGHPUT: Tuning = Tuning {
     worker: "producer.batch.size=1048576\nproducer.linger.ms=20\nproducer.compression.type=lz4",
 };
 
+/// Names every column, which overrides the key alone.
+pub const WHOLE_ROWS: Tuning = Tuning {
+    connector: "max.batch.size=8192\nmax.queue.size=32768\npoll.interval.ms=5
+                column.include.list=shop.items.*",
+    ..THROUGHPUT
+};
+
 pub const LATENCY: Tuning = Tuning {
     connector: "poll.interval.ms=1",
     worker: "producer.linger.ms=0",

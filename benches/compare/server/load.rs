@@ -19,8 +19,8 @@ pub struct Size {
     pub value_bytes: usize,
 }
 
-/// Commands separated by ` ; `, in which `{k}` is a key's number, `{m}` a member's, `{v}` a value,
-/// and `{degrees}` a member's coordinate.
+/// Commands separated by ` ; `, in which `{k}` is a key's number, `{any}` another's, `{m}` a
+/// member's, `{v}` a value, and `{degrees}` a member's coordinate.
 fn encode(template: &str, (key, member): (usize, usize), size: Size, request: &mut Vec<u8>) {
     for command in template.split(" ; ") {
         write!(request, "*{}\r\n", command.split(' ').count()).unwrap();
@@ -28,6 +28,9 @@ fn encode(template: &str, (key, member): (usize, usize), size: Size, request: &m
             let word = match word {
                 "{v}" => "v".repeat(size.value_bytes),
                 "{degrees}" => format!("{:.4}", member as f64 / 1000.0),
+                _ if word.contains("{any}") => {
+                    word.replace("{any}", &format!("{:012}", fastrand::usize(..size.keys)))
+                }
                 _ if word.contains("{k}") => word.replace("{k}", &format!("{key:012}")),
                 _ => word.replace("{m}", &member.to_string()),
             };
@@ -101,7 +104,7 @@ impl Load {
     ) -> Result<f64, String> {
         let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| Client::connect(server)).collect();
         for client in &mut clients {
-            client.send(b"PING\r\n");
+            client.send(b"*1\r\n$4\r\nPING\r\n");
             client.receive(1)?;
         }
         let mut requests = self.requests.iter().cycle();

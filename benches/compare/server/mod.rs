@@ -6,8 +6,11 @@
 pub mod eviction;
 pub mod failover;
 mod families;
+pub mod floor;
+pub mod footprint;
 pub mod guard;
 mod load;
+pub mod pauses;
 pub mod persistence;
 
 use std::io::{self, Write};
@@ -23,7 +26,14 @@ use self::load::{Load, Size};
 use crate::{Options, report};
 
 const COLUMNS: [&str; 5] = ["", "Unstale", "Redis 8.8", "Valkey 9.1", "To the better"];
-const TURNS: usize = 3;
+const TURNS: usize = 5;
+/// DEL is followed by SET, so that it always finds its key.
+const STRING_COMMANDS: [(&str, &str); 4] = [
+    ("GET", "GET key:{k}"),
+    ("SET", "SET key:{k} {v}"),
+    ("MGET of 4", "MGET key:{k} key:{any} key:{any} key:{any}"),
+    ("DEL and SET", "DEL key:{k} ; SET key:{k} {v}"),
+];
 
 pub fn get_and_set(options: &Options) {
     let size = Size {
@@ -35,24 +45,31 @@ pub fn get_and_set(options: &Options) {
         for server in servers {
             load::populate(server, "SET key:{k} {v}", size).unwrap();
         }
-        report::table("GET and SET per server CPU-second", &COLUMNS);
-        let turn = Duration::from_millis(options.scaled(700) as u64);
+        report::table("Commands per server CPU-second", &COLUMNS);
+        let turn = Duration::from_millis(options.scaled(300) as u64);
         for depth in [1, 16, 64] {
-            for template in ["GET key:{k}", "SET key:{k} {v}"] {
-                let name = format!("{}, depth {depth}", &template[..3]);
+            for (name, template) in STRING_COMMANDS {
+                let name = format!("{name}, depth {depth}");
                 compare(&name, servers, &Load::new(template, size, depth), turn);
             }
         }
-        let resident = servers.iter().map(|server| server.peak_resident_bytes());
-        let resident: Vec<u64> = resident.collect();
-        let saving = report::ratio(resident[1].min(resident[2]) as f64, resident[0] as f64);
-        let cells = resident.into_iter().map(report::megabytes);
-        report::row("Peak resident MB", cells.chain([saving]));
+
+        let columns = ["", "Unstale", "A server that only replies", "Share"];
+        report::table("Beside the cost of the network alone", &columns);
+        let floor = pinned(std::env::current_exe().unwrap(), &[floor::ROLE]);
+        for (name, template) in &STRING_COMMANDS[..2] {
+            let load = Load::new(template, size, 1);
+            let rates = take_turns([&servers[0], &floor], &load, turn).map(Result::unwrap);
+            let [ours, most] = rates.each_ref().map(|it| report::percentile(it, 0.5));
+            let cells = rates.iter().map(|it| report::spread(it));
+            let name = format!("{name}, depth 1");
+            report::row(&name, cells.chain([report::ratio(ours, most)]));
+        }
     });
 }
 
 pub fn families(options: &Options) {
-    let turn = Duration::from_millis(options.scaled(80) as u64);
+    let turn = Duration::from_millis(options.scaled(50) as u64);
     let chosen = FAMILIES
         .iter()
         .filter(|it| it.name.contains(&options.family));
@@ -115,18 +132,23 @@ fn subscribe(server: &Redis) {
     std::thread::spawn(move || io::copy(&mut stream, &mut io::sink()));
 }
 
+/// Each server's rate in each turn, or its first error.
+fn take_turns<const N: usize>(
+    servers: [&Redis; N],
+    load: &Load,
+    turn: Duration,
+) -> [Result<Vec<f64>, String>; N] {
+    let turns = [(); TURNS].map(|()| servers.map(|server| load.run(server, turn)));
+    std::array::from_fn(|server| turns.iter().map(|turn| turn[server].clone()).collect())
+}
+
 fn compare(name: &str, servers: &[Redis; 3], load: &Load, turn: Duration) {
-    let turns: [_; TURNS] =
-        std::array::from_fn(|_| servers.each_ref().map(|server| load.run(server, turn)));
-    let [ours, redis, valkey] = std::array::from_fn(|server| {
-        let rates = turns.iter().map(|turn| turn[server].clone());
-        let rates: Result<Vec<f64>, String> = rates.collect();
-        let rates = rates.inspect_err(|error| eprintln!("{}: {error}", COLUMNS[server + 1]));
-        rates.ok().map(|rates| report::percentile(&rates, 0.5))
-    });
-    let better = redis.into_iter().chain(valkey).reduce(f64::max);
-    let ratio = ours.zip(better).map(|(a, b)| report::ratio(a, b));
-    let cells = [ours, redis, valkey].map(|rate| rate.map(report::count));
-    let cells = cells.into_iter().chain([ratio]);
+    let rates = take_turns(servers.each_ref(), load, turn);
+    let rates = rates.map(|it| it.inspect_err(|error| eprintln!("{name}: {error}")).ok());
+    let median = |rates: &Option<Vec<f64>>| Some(report::percentile(rates.as_ref()?, 0.5));
+    let better = rates[1..].iter().filter_map(median).reduce(f64::max);
+    let ratio = median(&rates[0]).zip(better);
+    let cells = rates.iter().map(|it| it.as_deref().map(report::spread));
+    let cells = cells.chain([ratio.map(|(ours, better)| report::ratio(ours, better))]);
     report::row(name, cells.map(|cell| cell.unwrap_or("refused".into())));
 }
