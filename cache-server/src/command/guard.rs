@@ -85,11 +85,7 @@ fn deployments(cx: &mut Context, _: Args) -> Result {
 fn invalidate(cx: &mut Context, mut args: Args) -> Result {
     require_guard(cx)?;
     let notice = cx.db.new_notice(text(&mut args)?);
-    let deleted = args
-        .rest()
-        .iter()
-        .map(|key| cx.db.invalidate(key, &notice))
-        .sum();
+    let deleted = cx.db.invalidate(args.rest(), &notice);
     cx.reply.count(deleted);
     Ok(())
 }

@@ -7,9 +7,13 @@ const SAME_KEY: Error = Error::fixed("ERR source and destination objects are the
 
 /// Replies how many of the keys `test` holds for.
 fn count_keys(cx: &mut Context, mut args: Args, test: impl Fn(&mut Db, &[u8]) -> bool) -> Result {
-    let keys = args.rest().iter();
-    cx.reply
-        .count(keys.filter(|key| test(&mut cx.db, key)).count());
+    let keys = args.rest();
+    let holds = |&index: &usize| {
+        cx.db.approach(keys, index);
+        test(&mut cx.db, keys[index])
+    };
+    let count = (0..keys.len()).filter(holds).count();
+    cx.reply.count(count);
     Ok(())
 }
 

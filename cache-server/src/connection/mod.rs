@@ -81,7 +81,8 @@ struct Connection<'a, S> {
     needs_flush: bool,
     /// How much of the append-only file the output may speak of.
     file_end: u64,
-    /// It has let the other clients run once, so that one write to that file serves them all.
+    /// It has let the other clients run once, so that one write to that file serves them all, or
+    /// one write to its socket carries all their messages.
     has_deferred: bool,
     stop: Stop,
     backlog: Backlog,
@@ -175,6 +176,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         if self.unsent() > output_before {
             self.file_end = self.server.keyspace.effects.file_end();
+            if !ran && !std::mem::replace(&mut self.has_deferred, true) {
+                return Ok(Poll::Ready(Next::Yield));
+            }
         }
         if let Some(next) = self.commit() {
             return Ok(Poll::Ready(next));

@@ -63,6 +63,17 @@ impl Batch<'_> {
         self.hashes.clear();
         self.stripes = StripeSet::NONE;
     }
+
+    /// The previous request's command if this one, the last in `argv`, names it too, as is usual.
+    #[inline]
+    fn repeated(&self, argv: &[&[u8]]) -> Option<&'static Command> {
+        let previous = self.requests.last()?;
+        let command = previous.command?;
+        let name = self.argv[self.argv.len() - argv.len() - previous.arguments];
+        let has_one_word = command.name_words == 1 && command.subcommands.is_empty();
+        // Names are too short to pay for a call to `memcmp`.
+        (has_one_word && argv.first()?.iter().eq(name)).then_some(command)
+    }
 }
 
 impl Context<'_> {
@@ -130,7 +141,7 @@ impl Context<'_> {
     #[inline]
     pub(super) fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
         let (argv, keyspace) = (&batch.argv[first..], &self.server.keyspace);
-        let command = self.server.commands.look_up(argv);
+        let command = (batch.repeated(argv)).or_else(|| self.server.commands.look_up(argv));
         let mut stripes = StripeSet::NONE;
         if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
             command.for_each_key_position(argv, |index| {

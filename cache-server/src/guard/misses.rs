@@ -97,6 +97,12 @@ impl Misses {
         )
     }
 
+    /// Where a key's count is, for fetching it early.
+    #[inline]
+    pub fn address(&self, id: KeyId) -> usize {
+        std::ptr::from_ref(&self.buckets[self.locate(id).0]).addr()
+    }
+
     #[inline]
     fn zone(&self, id: KeyId) -> usize {
         id.0 as usize & (self.blind_until.len() - 1)

@@ -150,13 +150,35 @@ impl<'a> Db<'a> {
     #[inline]
     pub fn look_ahead(&mut self, hashes: &[u64], stripes: StripeSet, ahead: &mut Lookahead) {
         self.locks.acquire_free(stripes);
+        self.locate_held(hashes, ahead);
+        if self.keyspace.stripes.len() > 1 {
+            self.unlock();
+        }
+    }
+
+    #[inline]
+    fn locate_held(&self, hashes: &[u64], ahead: &mut Lookahead) {
         ahead.locate(hashes, |hash| {
             let is_held = self.locks.holds(self.keyspace.stripes.index_of(hash));
             is_held.then(|| self.table(hash).bucket_of(hash))?
         });
-        if self.keyspace.stripes.len() > 1 {
-            self.unlock();
+    }
+
+    /// Comes before each of a command's keys. A batch has fetched only the first few.
+    #[inline]
+    pub fn approach(&self, keys: &[&[u8]], index: usize) {
+        if keys.len() > Lookahead::MOST_KEYS && index.is_multiple_of(Lookahead::MOST_KEYS) {
+            self.fetch_first(&keys[index..]);
         }
+    }
+
+    fn fetch_first(&self, keys: &[&[u8]]) {
+        let keys = keys.iter().take(Lookahead::MOST_KEYS);
+        let hashes: SmallVec<[u64; Lookahead::MOST_KEYS]> =
+            keys.map(|key| self.keyspace.hash(key)).collect();
+        let mut ahead = Lookahead::default();
+        self.locate_held(&hashes, &mut ahead);
+        ahead.fetch(hashes.len());
     }
 
     #[inline]

@@ -35,6 +35,13 @@ pub fn decompress(mut input: &[u8], len: usize) -> Option<Vec<u8>> {
     (output.len() == len).then_some(output)
 }
 
+fn common_prefix(earlier: &[u8], later: &[u8]) -> usize {
+    let words = earlier.as_chunks::<8>().0.iter().zip(later.as_chunks().0);
+    let same = 8 * words.take_while(|(a, b)| a == b).count();
+    let bytes = earlier[same..].iter().zip(&later[same..]);
+    same + bytes.take_while(|(a, b)| a == b).count()
+}
+
 /// Keeps its buffers from one string to the next.
 #[derive(Default)]
 pub struct Compressor {
@@ -60,10 +67,7 @@ impl Compressor {
                 at += 1 + (at - pending) / 64;
                 continue;
             }
-            let pairs = input[from..].iter().zip(&input[at..]).take(MAX_REPEAT);
-            let len = pairs
-                .take_while(|(earlier, later)| earlier == later)
-                .count();
+            let len = common_prefix(&input[from..], &input[at..input.len().min(at + MAX_REPEAT)]);
             self.literals(&input[pending..at]);
             self.repeat(at - from, len);
             at += len;

@@ -33,15 +33,32 @@ fn covering<'a>(bytes: &'a [u8], bits: &RangeInclusive<u64>) -> (&'a [u8], u8, u
 /// Counts the set bits in a non-empty range that lies inside `bytes`.
 pub fn count(bytes: &[u8], bits: RangeInclusive<u64>) -> u64 {
     let (touched, head, tail) = covering(bytes, &bits);
-    let (words, rest) = touched.as_chunks::<8>();
-    let in_words = words
-        .iter()
-        .map(|word| u64::from_ne_bytes(*word).count_ones());
-    let in_rest = rest.iter().map(|byte| byte.count_ones());
-    let total: u64 = in_words.chain(in_rest).map(u64::from).sum();
+
     let before = touched[0] & !head;
     let after = touched[touched.len() - 1] & !tail;
-    total - u64::from(before.count_ones() + after.count_ones())
+    ones(touched) - u64::from(before.count_ones() + after.count_ones())
+}
+
+#[allow(unsafe_code)]
+fn ones(bytes: &[u8]) -> u64 {
+    #[inline(always)]
+    fn portably(bytes: &[u8]) -> u64 {
+        let (words, rest) = bytes.as_chunks::<8>();
+        let in_word = |word: &[u8; 8]| u64::from(u64::from_ne_bytes(*word).count_ones());
+        let in_rest = rest.iter().map(|byte| u64::from(byte.count_ones()));
+        words.iter().map(in_word).sum::<u64>() + in_rest.sum::<u64>()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(bytes: &[u8]) -> u64 {
+            portably(bytes)
+        }
+        // SAFETY: the processor has the feature.
+        return unsafe { with_avx2(bytes) };
+    }
+    portably(bytes)
 }
 
 /// Finds the first bit equal to `wanted` in a non-empty range that lies inside `bytes`.

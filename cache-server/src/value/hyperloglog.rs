@@ -136,6 +136,13 @@ fn unpack([a, b, c]: [u8; 3]) -> [u8; 4] {
     ]
 }
 
+/// Splits each field in two until all have six bits, moving each upper half to its own place.
+fn unpack_eight([a, b, c, d, e, f]: [u8; 6]) -> [u8; 8] {
+    let bits = u64::from_le_bytes([a, b, c, 0, d, e, f, 0]);
+    let bits = bits & 0x0000_0fff_0000_0fff | bits << 4 & 0x0fff_0000_0fff_0000;
+    (bits & 0x003f_003f_003f_003f | bits << 2 & 0x3f00_3f00_3f00_3f00).to_le_bytes()
+}
+
 fn pack([a, b, c, d]: [u8; 4]) -> [u8; 3] {
     [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2]
 }
@@ -211,8 +218,9 @@ fn walk_sparse(counter: &[u8], mut visit: impl FnMut(usize, Run)) -> Result<(), 
 /// Estimates how many distinct elements were added, whatever count the header remembers.
 pub fn count(counter: &[u8]) -> Result<u64, Corrupt> {
     if is_dense(counter) {
-        let groups = counter[HEADER_LEN..].as_chunks().0;
-        return Ok(estimate(tally(groups.iter().copied().map(unpack))));
+        let mut registers = Registers::default();
+        registers.absorb(counter)?;
+        return Ok(registers.count());
     }
     let mut histogram = [0; 64];
     walk_sparse(counter, |_, run| {
@@ -221,15 +229,18 @@ pub fn count(counter: &[u8]) -> Result<u64, Corrupt> {
     Ok(estimate(histogram))
 }
 
-fn tally(groups: impl Iterator<Item = [u8; 4]>) -> [u32; 64] {
-    // Most registers share a few ranks. A tally per lane keeps their increments independent.
-    let mut lanes = [[0; 64]; 4];
-    for ranks in groups {
-        for (lane, rank) in lanes.iter_mut().zip(ranks) {
-            lane[usize::from(rank & 63)] += 1;
+/// Neighbouring registers span few ranks, so a vectorised pass for each beats a step for each register.
+fn tally(ranks: &[u8; REGISTERS]) -> [u32; 64] {
+    let mut histogram = [0; 64];
+    for block in ranks.as_chunks::<128>().0 {
+        let least = block.iter().copied().fold(u8::MAX, u8::min);
+        let most = block.iter().copied().fold(0, u8::max);
+        for rank in least..=most {
+            let count: u8 = block.iter().map(|&it| u8::from(it == rank)).sum();
+            histogram[usize::from(rank)] += u32::from(count);
         }
     }
-    std::array::from_fn(|rank| lanes.iter().map(|lane| lane[rank]).sum())
+    histogram
 }
 
 /// Ertl's improved estimator, from how many registers have each rank.
@@ -290,7 +301,9 @@ impl Registers {
     pub fn absorb(&mut self, counter: &[u8]) -> Result<(), Corrupt> {
         if !is_dense(counter) {
             return walk_sparse(counter, |index, run| {
-                if run.rank != 0 {
+                // Nearly every ranked run is one register, and rank 0 raises none.
+                self.ranks[index] = self.ranks[index].max(run.rank);
+                if (run.rank != 0) & (run.len > 1) {
                     for rank in &mut self.ranks[index..index + run.len] {
                         *rank = run.rank.max(*rank);
                     }
@@ -299,9 +312,9 @@ impl Registers {
         }
         self.any_dense = true;
         // Unpacking everything first leaves a loop that the compiler vectorises.
-        let mut theirs = [[0; 4]; REGISTERS / 4];
+        let mut theirs = [[0; 8]; REGISTERS / 8];
         for (ranks, group) in theirs.iter_mut().zip(counter[HEADER_LEN..].as_chunks().0) {
-            *ranks = unpack(*group);
+            *ranks = unpack_eight(*group);
         }
         for (ours, theirs) in self.ranks.iter_mut().zip(theirs.as_flattened()) {
             *ours = (*ours).max(*theirs);
@@ -310,7 +323,7 @@ impl Registers {
     }
 
     pub fn count(&self) -> u64 {
-        estimate(tally(self.ranks.as_chunks().0.iter().copied()))
+        estimate(tally(&self.ranks))
     }
 
     /// Stores the union in `counter`, which must be empty or among those absorbed.

@@ -13,7 +13,9 @@ fn get(cx: &mut Context, mut args: Args) -> Result {
 
 fn mget(cx: &mut Context, mut args: Args) -> Result {
     cx.reply.array(args.len());
-    for key in args.rest() {
+    let keys = args.rest();
+    for (index, key) in keys.iter().enumerate() {
+        cx.db.approach(keys, index);
         cx.reply.check_size()?;
         cx.reply.bulk_or_null(cx.db.string(key).unwrap_or(None));
     }

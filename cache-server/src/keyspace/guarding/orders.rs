@@ -10,10 +10,11 @@ use unstale_schemas::pattern::{Part, Pattern};
 
 use crate::guard::{Decree, Notice, Post, Rules, Sought, Swap};
 use crate::keyspace::db::{Db, ShortKey};
-use crate::keyspace::entry::Entry;
+use crate::keyspace::entry::{Entry, prefetch};
 
 /// A wildcard with more candidates than this is reclaimed in the background.
 const MOST_DELETED_AT_ONCE: usize = 4096;
+const MISSES_FETCHED_AHEAD: usize = 4;
 
 impl Db<'_> {
     pub fn is_guarded(&self) -> bool {
@@ -148,8 +149,22 @@ impl Db<'_> {
         self.keyspace.guard.notice(self.now, cause.into())
     }
 
-    /// Returns how many spellings of the key were cached.
-    pub fn invalidate(&mut self, key: &[u8], notice: &Notice) -> usize {
+    /// Returns how many spellings of the keys were cached.
+    pub fn invalidate(&mut self, keys: &[&[u8]], notice: &Notice) -> usize {
+        let mut deleted = 0;
+        for (index, key) in keys.iter().enumerate() {
+            self.approach(keys, index);
+            if let Some(later) = keys.get(index + MISSES_FETCHED_AHEAD) {
+                let hash = self.keyspace.hash(later);
+                (self.post(hash))
+                    .inspect(|post| prefetch(post.ledger.misses.address(self.id(hash))));
+            }
+            deleted += self.invalidate_key(key, notice);
+        }
+        deleted
+    }
+
+    fn invalidate_key(&mut self, key: &[u8], notice: &Notice) -> usize {
         let hash = self.keyspace.hash(key);
         let Some(sought) = self.post(hash).map(|post| self.seek(post, key, hash)) else {
             return 0;
