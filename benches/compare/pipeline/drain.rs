@@ -1,7 +1,8 @@
 //! Draining a backlog, beside Debezium and beside reading the binlog alone.
 //!
-//! All contenders are frozen while one backlog forms, and then drain it in turn. Each is timed from
-//! its first result to its last, so that none pays for reconnecting.
+//! The contenders wait while one backlog forms, and then drain it in turn: Debezium frozen, which
+//! keeps its compiled code, and our reader stopped. Each is timed from its first result to its
+//! last, so that none pays for connecting.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -19,25 +20,27 @@ const ROUNDS: usize = 3;
 struct Contender {
     roles: Vec<Role>,
     cache: Redis,
+    peak_resident_bytes: u64,
     _deployment: Deployment,
 }
 
 impl Contender {
-    fn frozen(shop: &Shop, cache: Redis, through_kafka: bool) -> Self {
+    fn stopped(shop: &Shop, cache: Redis, through_kafka: bool) -> Self {
         let mut deployment = shop.deployment(&cache, EXACT_KEY);
         if through_kafka {
             deployment = deployment.with_kafka(&shop.kafka);
         }
         let roles = deployment.start_pipeline();
-        roles[0].freeze();
+        roles[0].terminate();
         Self {
             roles,
             cache,
+            peak_resident_bytes: 0,
             _deployment: deployment,
         }
     }
 
-    fn drain(&self, rows: usize) -> f64 {
+    fn drain(&mut self, rows: usize) -> f64 {
         cache_items(&self.cache, 0..rows);
         let mut connection = self.cache.connection();
         let mut size = || {
@@ -46,19 +49,17 @@ impl Contender {
                 .unwrap()
         };
         let before = size();
-        self.roles[0].thaw();
+        self.roles[0].spawn();
         let rate = rate(rows, Duration::from_millis(5), || {
             before.saturating_sub(size())
         });
         // Repeated deletions must neither slow the next contender nor empty the next round's cache.
         let repeats = self.cache.info("unstale_version").is_none();
         sleep(if repeats { REPEATS } else { REPEATS / 10 });
-        self.roles[0].freeze();
+        let peak = self.roles.iter().map(|role| role.peak_resident_bytes());
+        self.peak_resident_bytes = self.peak_resident_bytes.max(peak.sum());
+        self.roles[0].terminate();
         rate
-    }
-
-    fn peak_resident_bytes(&self) -> u64 {
-        (self.roles.iter().map(|role| role.peak_resident_bytes())).sum()
     }
 }
 
@@ -75,10 +76,10 @@ pub fn compare(options: &Options) {
     let shop = Shop::with_rows(options, bulk);
     let debezium = warm_debezium(&shop, &THROUGHPUT, bulk);
     let own_server = || Redis::start_included(&options.binary, &[]);
-    let ours = [
-        Contender::frozen(&shop, Redis::start(RedisVersion::V8_8, &[]), true),
-        Contender::frozen(&shop, own_server(), true),
-        Contender::frozen(&shop, own_server(), false),
+    let mut ours = [
+        Contender::stopped(&shop, Redis::start(RedisVersion::V8_8, &[]), true),
+        Contender::stopped(&shop, own_server(), true),
+        Contender::stopped(&shop, own_server(), false),
     ];
     let names = [
         "Debezium, into Kafka",
@@ -93,7 +94,7 @@ pub fn compare(options: &Options) {
             let file = shop.mysql.value("SHOW BINARY LOG STATUS");
             shop.update(rows, batch);
             let theirs = publish(&debezium, rows);
-            let [redis, own, local] = ours.each_ref().map(|it| it.drain(rows));
+            let [redis, own, local] = ours.each_mut().map(|it| it.drain(rows));
             [theirs, redis, own, local, read_alone(&shop, &file, rows)]
         });
         print(&format!("Draining a backlog: {title}"), names, rounds);
@@ -101,7 +102,7 @@ pub fn compare(options: &Options) {
 
     report::table("Peak resident MB while draining", &["", "MB", "Less by"]);
     let theirs = debezium.process.peak_resident_bytes();
-    let peaks = ours.iter().map(Contender::peak_resident_bytes);
+    let peaks = ours.iter().map(|it| it.peak_resident_bytes);
     for (name, peak) in names.into_iter().zip([theirs].into_iter().chain(peaks)) {
         let saving = report::ratio(theirs as f64, peak as f64);
         report::row(name, [report::megabytes(peak), saving]);
@@ -116,16 +117,20 @@ pub fn whole_rows(options: &Options) {
     let deployment = shop.deployment(&cache, EXACT_KEY).with_kafka(&shop.kafka);
     let deployment = deployment.with("kafka.columns = 'all'");
     let reader = deployment.start("ingest");
-    let published = || reader.metric("unstale_reader_rows_total") as usize;
-    let mut total = 0;
+    let published = || match reader.get("/metrics") {
+        Ok(_) => reader
+            .series("unstale_reader_rows_total")
+            .iter()
+            .sum::<f64>() as usize,
+        Err(_) => 0,
+    };
     for (title, rows, batch) in backlogs(options) {
         let rounds = std::array::from_fn(|_| {
-            reader.freeze();
+            reader.terminate();
             shop.update(rows, batch);
             let theirs = publish(&debezium, rows);
-            reader.thaw();
-            let ours = rate(rows, Duration::from_millis(10), || published() - total);
-            total += rows;
+            reader.spawn();
+            let ours = rate(rows, Duration::from_millis(10), published);
             [theirs, ours]
         });
         let title = format!("Whole rows into Kafka: {title}");

@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use rand::prelude::*;
@@ -150,6 +151,7 @@ impl Client {
 
     /// Reads past that many RESP2 replies.
     fn receive(&mut self, mut replies: usize) -> Result<(), String> {
+        self.await_reply();
         while replies > 0 {
             replies -= 1;
             self.line.clear();
@@ -165,6 +167,21 @@ impl Client {
             }
         }
         Ok(())
+    }
+
+    /// Spins, because a server pays to wake a client on its own machine, and not one on another.
+    #[expect(unsafe_code, reason = "the standard library cannot poll a socket")]
+    fn await_reply(&self) {
+        let mut socket = libc::pollfd {
+            fd: self.stream.get_ref().as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        let started = Instant::now();
+        // SAFETY: the pointer is to one `pollfd`, as the count says.
+        while self.stream.buffer().is_empty() && unsafe { libc::poll(&mut socket, 1, 0) } == 0 {
+            assert!(started.elapsed() < PATIENCE, "the server does not answer");
+        }
     }
 
     fn skip(&mut self, mut bytes: usize) {
