@@ -14,6 +14,7 @@ pub mod pattern;
 pub mod plan;
 pub mod problem;
 pub mod record;
+pub mod slot;
 pub mod state;
 pub mod table;
 pub mod template;

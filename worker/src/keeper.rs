@@ -19,7 +19,7 @@ use unstale_schemas::FILL_WINDOW;
 use unstale_schemas::state::{Swept, catalog_prefix};
 use unstale_transport::Lane;
 
-use crate::cache::{Cache, Failure, Layout, Member, Places};
+use crate::cache::{Cache, Failure, Member, Places};
 use crate::delivery::Window;
 use crate::interpret::{Interpreter, Reading};
 use crate::ledger::{Account, Debt, Owed, Progress};
@@ -37,6 +37,12 @@ enum Marker {
     At(u64),
     /// It was written for a log that has since been lost.
     Foreign,
+}
+
+/// The identities of a cache's live nodes, at this look and at the one before.
+struct Seen<'a> {
+    now: &'a [String],
+    before: &'a [String],
 }
 
 pub struct Keeper {
@@ -168,8 +174,10 @@ impl Keeper {
             .iter()
             .map(|cache| cache.layout_changes())
             .collect();
+        let mut lately_live = vec![Vec::new(); layouts.len()];
         loop {
-            join_all((0..layouts.len()).map(|index| self.look_after(index))).await;
+            let looks = lately_live.iter_mut().enumerate();
+            join_all(looks.map(|(index, live)| self.look_after(index, live))).await;
             if !*self.has_looked.borrow() {
                 self.store_account().await?;
                 self.has_looked.send_replace(true);
@@ -179,13 +187,21 @@ impl Keeper {
         }
     }
 
-    async fn look_after(self: &Arc<Self>, index: usize) {
+    /// `lately_live` keeps the identities of the nodes that were live, from one look to the next.
+    async fn look_after(self: &Arc<Self>, index: usize, lately_live: &mut Vec<String>) {
         let cache = &self.caches()[index];
         let layout = cache.layout();
+        let owners = layout.live_members().filter(|it| !it.places.is_empty());
+        let live = owners.map(|it| it.node.identity().into());
+        let before = std::mem::replace(lately_live, live.collect());
+        let seen = Seen {
+            now: lately_live,
+            before: &before,
+        };
         join_all(
             layout
                 .live_members()
-                .map(|member| self.recognise(cache, &layout, member)),
+                .map(|member| self.recognise(cache, &seen, member)),
         )
         .await;
         let mut account = self.account();
@@ -196,7 +212,7 @@ impl Keeper {
     }
 
     /// Works out what a node is owed if it is new, and otherwise moves its marker on.
-    async fn recognise(&self, cache: &Cache, layout: &Layout, member: &Member) {
+    async fn recognise(&self, cache: &Cache, seen: &Seen<'_>, member: &Member) {
         let identity = member.node.identity();
         let unknown = self
             .account()
@@ -205,7 +221,7 @@ impl Keeper {
             let Some(marker) = self.read_marker(cache, member).await else {
                 return;
             };
-            let owed = self.owed_to_newcomer(cache, layout, &unknown, marker);
+            let owed = self.owed_to_newcomer(cache, seen, identity, &unknown, marker);
             if let Some(owed) = owed.filter(|_| !is_switched_off("replay")) {
                 self.account().owe(&cache.name, &unknown, owed);
             }
@@ -255,26 +271,32 @@ impl Keeper {
     fn owed_to_newcomer(
         &self,
         cache: &Cache,
-        layout: &Layout,
+        seen: &Seen,
+        identity: &str,
         places: &Places,
         marker: Marker,
     ) -> Option<Owed> {
         let former_owners = self.account().former_owners(&cache.name, places);
-        let is_live = |identity: &String| {
-            layout
-                .live_members()
-                .any(|it| it.node.identity() == identity)
+        let has_others = self.account().knows(&cache.name, identity);
+        // A node that has just given its last slot away is gone by now.
+        let is_sound = |former: &String| {
+            seen.now.contains(former) || (has_others && seen.before.contains(former))
         };
+        // Slots moved here from nodes that never went back in time.
+        let have_moved = !former_owners.is_empty() && former_owners.iter().all(is_sound);
         let finished = self.progress.finished();
         match marker {
             Marker::Foreign => Some(Owed::Everything),
+            // Its marker stands still during a long reshard, and each replay would be longer.
+            _ if has_others && have_moved && !seen.before.is_empty() => {
+                Some(Owed::Since(self.trailing(finished)))
+            }
+            // Its marker says nothing of the keys that it took from a node that may have gone back.
+            _ if has_others && !have_moved && !former_owners.is_empty() => Some(Owed::Everything),
             Marker::At(offset) => Some(Owed::Since(offset.min(finished))),
             // A first start sweeps nothing.
             Marker::Missing if former_owners.is_empty() => None,
-            // Slots moved here from nodes that never went back in time.
-            Marker::Missing if former_owners.iter().all(is_live) => {
-                Some(Owed::Since(self.trailing(finished)))
-            }
+            Marker::Missing if have_moved => Some(Owed::Since(self.trailing(finished))),
             Marker::Missing => Some(Owed::Everything),
         }
     }
@@ -320,6 +342,7 @@ impl Keeper {
     }
 
     async fn pay(self: Arc<Self>, index: usize, debt: Debt) -> Result<(), Error> {
+        let trail_start = self.trailing(self.progress.finished());
         let is_partial = debt.places != self.caches()[index].places;
         let scope = Scope {
             cache: index,
@@ -350,7 +373,9 @@ impl Keeper {
             .guarded_members()
             .next()
             .is_some();
-        if let (Owed::Since(offset), true) = (debt.owed, has_guard) {
+        if let (Owed::Since(offset), true) = (debt.owed, has_guard)
+            && offset < trail_start
+        {
             self.hold_trail_at(offset);
         }
         self.account().finish_payment(&debt);

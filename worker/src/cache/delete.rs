@@ -15,6 +15,8 @@ use crate::keys::KeyList;
 
 /// Keeps each command short, so that the server's other clients are served between them.
 const KEYS_PER_COMMAND: usize = 256;
+/// To a slot's owner, and on to the node that it is moving to. After that a key counts as missed.
+const MOST_REDIRECTIONS: usize = 2;
 
 /// How keys are to be deleted.
 #[derive(Clone, Copy)]
@@ -66,6 +68,10 @@ pub struct Outcome {
 impl Outcome {
     pub fn miss(&mut self, places: &Places) {
         self.missed.get_or_insert_default().add(places);
+    }
+
+    fn miss_place(&mut self, place: u16) {
+        self.missed.get_or_insert_default().insert(place);
     }
 
     pub fn merge(&mut self, other: Self) {
@@ -162,7 +168,7 @@ impl Cache {
                 }
                 Vec::new()
             });
-        let mut doubtful = Vec::new();
+        let (mut doubtful, mut disowned) = (Vec::new(), Vec::new());
         let mut redirected = HashMap::<String, Vec<&[u8]>>::new();
         for (chunk, reply) in keys.chunks(size).zip(replies) {
             let error: RedisError = match reply.extract_error() {
@@ -173,6 +179,9 @@ impl Cache {
                 Err(error) => error,
             };
             if let Some((address, _)) = error.redirect_node() {
+                if matches!((manner, error.code()), (Manner::Plain, Some("MOVED"))) {
+                    disowned.extend(chunk);
+                }
                 redirected
                     .entry(address.to_owned())
                     .or_default()
@@ -185,13 +194,36 @@ impl Cache {
                 Failure::Refused(cause) => outcome.refuse(chunk, &cause),
             }
         }
-        for (address, keys) in redirected {
-            self.follow(member, &address, &keys, manner, outcome).await;
+        // A scan finds keys on a node that is importing their slot, which deletes only when asked.
+        if !disowned.is_empty() {
+            let own = member.node.address.to_string();
+            let replies = self.follow(member, &own, &disowned, manner, outcome).await;
+            outcome.deleted += replies.iter().flatten().map(count).sum::<u64>();
+        }
+        for _ in 0..MOST_REDIRECTIONS {
+            for (address, keys) in std::mem::take(&mut redirected) {
+                let replies = self.follow(member, &address, &keys, manner, outcome).await;
+                let mut replies = replies.unwrap_or_default().into_iter().skip(1).step_by(2);
+                for key in keys {
+                    let reply = replies.next().map(Value::extract_error);
+                    let error = reply.as_ref().and_then(|reply| reply.as_ref().err());
+                    match (&reply, error.and_then(RedisError::redirect_node)) {
+                        (Some(Ok(reply)), _) => outcome.deleted += count(reply),
+                        (_, Some((next, _))) => {
+                            redirected.entry(next.to_owned()).or_default().push(key);
+                        }
+                        _ => outcome.miss_place(self.place_of(key)),
+                    }
+                }
+            }
+        }
+        for key in redirected.into_values().flatten() {
+            outcome.miss_place(self.place_of(key));
         }
         doubtful
     }
 
-    /// Follows MOVED or ASK once. A key that is turned away again counts as missed.
+    /// Follows MOVED or ASK. Each key has two replies, of which the first is for ASKING.
     async fn follow(
         &self,
         from: &Member,
@@ -199,34 +231,21 @@ impl Cache {
         keys: &[&[u8]],
         manner: Manner<'_>,
         outcome: &mut Outcome,
-    ) {
+    ) -> Option<Vec<Value>> {
         let dialer = &self.contacts.dialer;
         dialer.alarm.notify_one();
-
-        let exchange = async {
-            let (host, port) = address.rsplit_once(':')?;
-            let address = sibling(&from.node, host, port.parse().ok()?, dialer);
-            let node = self.contacts.reach(&address).await.ok()?;
-            self.enrol(&node).await;
-            outcome.is_unguarded |= !node.has_guard();
-            let mut pipeline = Pipeline::with_capacity(2 * keys.len());
-            for key in keys {
-                pipeline
-                    .cmd("ASKING")
-                    .add_command(manner.on(&node).command(&[key]));
-            }
-            node.send(0, &pipeline).await.ok()
-        };
-        let replies = exchange.await.unwrap_or_default();
-        for (index, key) in keys.iter().enumerate() {
-            match replies.get(2 * index + 1) {
-                Some(reply @ Value::Int(_)) => outcome.deleted += count(reply),
-                _ => outcome
-                    .missed
-                    .get_or_insert_default()
-                    .insert(self.place_of(key)),
-            }
+        let (host, port) = address.rsplit_once(':')?;
+        let address = sibling(&from.node, host, port.parse().ok()?, dialer);
+        let node = self.contacts.reach(&address).await.ok()?;
+        self.enrol(&node).await;
+        outcome.is_unguarded |= !node.has_guard();
+        let mut pipeline = Pipeline::with_capacity(2 * keys.len());
+        for key in keys {
+            pipeline
+                .cmd("ASKING")
+                .add_command(manner.on(&node).command(&[key]));
         }
+        node.send(0, &pipeline).await.ok()
     }
 }
 

@@ -134,7 +134,39 @@ async fn ask_slots(node: &Node, dialer: &Dialer) -> Result<(Owners, Vec<Connecti
             }
         }
     }
+    if !state.contains(&format!("cluster_known_nodes:{}\r", nodes.len())) {
+        let newcomers = ask_empty_primaries(node, dialer).await.unwrap_or_default();
+        for address in newcomers {
+            if !nodes.contains(&address) {
+                owners.push((address, Places::default()));
+            }
+        }
+    }
     Ok((owners, nodes))
+}
+
+/// A primary gets keys before it gets its first slot, and sweeps must reach those too. `None` before
+/// Redis 7, and for an account that may not ask.
+async fn ask_empty_primaries(node: &Node, dialer: &Dialer) -> Option<Vec<ConnectionAddr>> {
+    type Fields = HashMap<String, Value>;
+    let question = redis::cmd("CLUSTER").arg("SHARDS").clone();
+    let shards: Vec<Fields> = node.ask(0, question).await.ok()?;
+    let port = match node.address {
+        ConnectionAddr::TcpTls { .. } => "tls-port",
+        _ => "port",
+    };
+    let address = |server: &Value| {
+        let fields: Fields = redis::from_redis_value_ref(server).ok()?;
+        let text = |name: &str| redis::from_redis_value_ref::<String>(fields.get(name)?).ok();
+        let (host, port) = (text("endpoint")?, text(port)?.parse().ok()?);
+        (text("role")? == "master" && text("health")? == "online")
+            .then(|| sibling(node, &host, port, dialer))
+    };
+    let empty = shards.iter().filter(
+        |shard| matches!(shard.get("slots"), Some(Value::Array(slots)) if slots.is_empty()),
+    );
+    let servers = empty.filter_map(|shard| shard.get("nodes")?.as_sequence());
+    Some(servers.flatten().filter_map(address).collect())
 }
 
 fn endpoint(server: &Value, asked: &Node, dialer: &Dialer) -> Option<ConnectionAddr> {

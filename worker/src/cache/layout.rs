@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use unstale_schemas::slot::slot_of;
+
 use super::node::Node;
-use super::places::{PLACE_COUNT, Places, slot_of};
+use super::places::{PLACE_COUNT, Places};
 
 /// Keys that start with this are the worker's own, and no sweep touches them.
 pub const OWN_KEY_PREFIX: &str = "unstale:marker:";

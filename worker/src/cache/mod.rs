@@ -20,7 +20,7 @@ mod target;
 pub use delete::{Manner, Outcome, Refusal};
 pub use error::{CacheError, Failure};
 pub use inquiry::{explain, probe};
-pub use layout::{Layout, Member, OWN_KEY_PREFIX};
+pub use layout::{Member, OWN_KEY_PREFIX};
 pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 pub use places::Places;
 pub use sample::{Cached, Sample, Sampler};

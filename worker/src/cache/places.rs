@@ -1,11 +1,10 @@
-//! Sets of places, and the place of a key in a Cluster.
+//! Sets of places.
 
 use std::fmt;
 
-use crc::{CRC_16_XMODEM, Crc};
 use serde::{Deserialize, Serialize};
 
-pub const PLACE_COUNT: usize = 16_384;
+pub const PLACE_COUNT: usize = unstale_schemas::slot::SLOT_COUNT;
 
 /// A set of Cluster slots or ring shards. It is stored as inclusive ranges.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -107,18 +106,4 @@ impl fmt::Debug for Places {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.ranges().fmt(f)
     }
-}
-
-pub fn slot_of(key: &[u8]) -> u16 {
-    const CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
-    CRC.checksum(tagged_part(key, *b"{}")) % PLACE_COUNT as u16
-}
-
-/// What lies between the first opening character and the next closing one, or else the whole key.
-pub fn tagged_part(key: &[u8], [open, close]: [u8; 2]) -> &[u8] {
-    let inside = key.iter().position(|&byte| byte == open).and_then(|start| {
-        let rest = &key[start + 1..];
-        Some(&rest[..rest.iter().position(|&byte| byte == close)?])
-    });
-    inside.filter(|inside| !inside.is_empty()).unwrap_or(key)
 }

@@ -3,7 +3,7 @@
 use md5::{Digest, Md5};
 
 use super::options::{KeyHash, Ring, Shard};
-use super::places::tagged_part;
+use unstale_schemas::slot::tagged_part;
 
 /// An average shard has this many digests, and each digest gives four points.
 const DIGESTS_PER_SHARD: f32 = 40.0;

@@ -10,13 +10,14 @@ use redis::ConnectionAddr;
 use tokio::sync::watch;
 use tracing::{error, info};
 use unstale_schemas::guard::Registration;
+use unstale_schemas::slot::slot_of;
 
 use super::discover::{Discovery, Owners};
 use super::error::{CacheError, Failure};
 use super::layout::{Layout, Member};
 use super::node::{Contacts, Dialer};
 use super::options::{CacheOptions, Topology};
-use super::places::{PLACE_COUNT, Places, slot_of};
+use super::places::{PLACE_COUNT, Places};
 use super::ring::Continuum;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -130,6 +131,7 @@ impl Watch {
             before
                 .members
                 .iter()
+                .filter(|member| !member.places.is_empty())
                 .filter_map(|member| member.node.failure().cloned()),
         );
         let cache = self.cache.name.as_str();
@@ -168,9 +170,11 @@ impl Watch {
             .iter()
             .map(|(address, places)| self.admit(&before, address, places));
         let mut members = Vec::new();
-        for admission in join_all(admissions).await {
+        for (admission, (_, places)) in join_all(admissions).await.into_iter().zip(&self.owners) {
             match admission {
                 Ok(member) => members.push(member),
+                // It is still joining its Cluster, and nothing waits for it.
+                Err(_) if places.is_empty() => {}
                 Err(failure) => failures.push(failure),
             }
         }

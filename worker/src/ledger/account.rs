@@ -122,6 +122,11 @@ impl Account {
         unknown
     }
 
+    /// Whether any place is accounted for on this node.
+    pub fn knows(&self, cache: &str, identity: &str) -> bool {
+        (self.known.get(cache)).is_some_and(|nodes| nodes.contains_key(identity))
+    }
+
     /// The identities of the nodes that last had any of these places.
     pub fn former_owners(&self, cache: &str, places: &Places) -> Vec<String> {
         let nodes = self.known.get(cache).into_iter().flatten();
