@@ -80,6 +80,8 @@ enum Part {
     Guard,
     /// Saving, loading and replicating 5 million keys, beside Redis and Valkey
     Persistence,
+    /// Cluster mode's throughput beside a single node's, and its failover time beside Redis's
+    Cluster,
 }
 
 fn main() {
@@ -112,6 +114,7 @@ fn main() {
             Part::Failover => server::failover::compare,
             Part::Guard => server::guard::cost,
             Part::Persistence => server::persistence::compare,
+            Part::Cluster => server::cluster::compare,
         };
         measure(&options);
         eprintln!("{part:?} took {} s", started.elapsed().as_secs());

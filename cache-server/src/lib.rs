@@ -5,7 +5,9 @@
 //! Its `effects` go on to files, through `storage`, and to replicas, through `links`.
 
 mod bell;
+mod bus;
 pub mod clients;
+mod cluster;
 mod command;
 pub mod config;
 mod connection;
@@ -22,6 +24,7 @@ mod listen;
 mod loops;
 mod memory;
 pub mod number;
+mod outgoing;
 mod persistence;
 pub mod rdb;
 mod replication;

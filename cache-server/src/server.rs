@@ -18,7 +18,7 @@ use crate::memory::{self, Arena, Meter};
 use crate::persistence::Error as StorageError;
 use crate::sentinel::Sentinel;
 use crate::standing::Condition;
-use crate::{command, housekeeping, links, listen, storage, tls};
+use crate::{bus, command, housekeeping, links, listen, storage, tls};
 
 /// How long a command that is still running may hold up a shutdown.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -33,6 +33,8 @@ pub enum StartError {
     Listen(#[from] listen::ListenError),
     #[error(transparent)]
     Files(#[from] StorageError),
+    #[error(transparent)]
+    Cluster(#[from] bus::OpenError),
     #[error("cannot start the server's threads: {0}")]
     Threads(#[from] io::Error),
     #[error("cannot set up the server's heap: {0}")]
@@ -64,7 +66,10 @@ impl Handle {
 
 impl Server {
     /// Returns once the server is listening and has loaded its files.
-    pub fn start(config: Config) -> Result<Self, StartError> {
+    pub fn start(mut config: Config) -> Result<Self, StartError> {
+        if config.cluster.enabled {
+            config.databases = 1;
+        }
         let commands = match config.sentinel {
             Some(_) => &*command::SENTINEL_TABLE,
             None => &*command::TABLE,
@@ -86,6 +91,7 @@ impl Server {
         let runtimes = Runtimes(runtimes.collect::<io::Result<_>>()?);
         let presence = listen::start(&shared, Loops::new(&runtimes.0))?;
         let address = presence.address;
+        bus::open(&shared)?;
         if let Some(sentinel) = shared.sentinel.get() {
             let port = shared.tcp_port.load(Relaxed);
             sentinel.start(&shared.config(), port, runtimes.0[0].handle())?;
@@ -165,12 +171,17 @@ fn open(server: &Shared) -> Result<(), StorageError> {
     enrol(server, Background::Housekeeping);
     let mut agent = Agent::new(server);
     let cx = &mut agent.context();
+    if cx.cluster().is_some() && cx.enter_exclusive_mode() {
+        cx.db.index_slots();
+        cx.db.unlock();
+    }
     let position = match cx.config.sentinel {
         Some(_) => None,
         None => storage::restore(cx)?,
     };
     cx.enter_exclusive_mode();
     links::take_role(cx, position);
+    bus::check_loaded_keys(cx);
     server.standing.set(Condition::STARTING, false);
     Ok(())
 }
@@ -196,10 +207,12 @@ fn supervise(server: &Shared, mut runtimes: Runtimes) -> Result<(), StorageError
         ),
         ("cache-follow", Background::Following, links::run_following),
     ];
+    let bus: Option<Task> =
+        (server.cluster.get()).and(Some(("cache-bus", Background::Bus, bus::run)));
     thread::scope(|scope| {
         // A server that lacks any of its threads must not run on, so a panic stops it.
         let stop = server.stopping.drop_guard_ref();
-        for (name, counters, run) in tasks {
+        for (name, counters, run) in tasks.into_iter().chain(bus) {
             let task = move || {
                 let _stop = server.stopping.drop_guard_ref();
                 enrol(server, counters);

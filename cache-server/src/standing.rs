@@ -17,6 +17,8 @@ bitflags::bitflags! {
         const APPEND_FAILED = 1 << 5;
         /// A script was stopped after its first write, so nothing more may be saved.
         const HALF_WRITTEN = 1 << 6;
+        /// Cluster mode is on, so commands are routed.
+        const CLUSTERED = 1 << 7;
     }
 }
 

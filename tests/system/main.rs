@@ -5,6 +5,7 @@ mod applications;
 mod binlog;
 mod chaos;
 mod clients;
+mod cluster;
 mod crashes;
 mod docker;
 mod durability;

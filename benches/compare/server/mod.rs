@@ -3,6 +3,7 @@
 //! Each server is pinned to one core and the client to another. The servers take turns in short
 //! runs, so that a machine whose speed drifts favours none of them.
 
+pub mod cluster;
 pub mod eviction;
 pub mod failover;
 mod families;

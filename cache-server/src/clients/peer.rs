@@ -45,6 +45,8 @@ bitflags::bitflags! {
 /// The link to this server's primary, or to one of its replicas.
 const PRIMARY = 1 << 14;
 const REPLICA = 1 << 15;
+        /// It has lost shard channels with their slot, and its own list still has them.
+        const DISLODGED = 1 << 16;
     }
 }
 

@@ -1,12 +1,12 @@
 //! Who listens to which channels, and delivery to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::peer::Peer;
+use super::peer::{Marks, Peer};
 use crate::glob;
 use crate::resp::{Protocol, Reply};
 
@@ -41,6 +41,42 @@ impl PubSub {
             subscribers.remove(&id);
             if subscribers.is_empty() {
                 names.remove(name);
+            }
+        }
+    }
+
+    pub fn is_subscribed(&self, topic: Topic, name: &[u8], id: u64) -> bool {
+        let names = &self.0.lock()[topic as usize];
+        names.get(name).is_some_and(|all| all.contains_key(&id))
+    }
+
+    /// Ends subscriptions to shard channels. Clients take an SUNSUBSCRIBE that they did not ask for
+    /// as the sign to look for the channel's new node.
+    pub fn dislodge(&self, has_gone: impl Fn(&[u8]) -> bool) {
+        let topics = &mut *self.0.lock();
+        let shards = &mut topics[Topic::Shard as usize];
+        let gone = Vec::from_iter(shards.extract_if(|channel, _| has_gone(channel)));
+        if gone.is_empty() {
+            return;
+        }
+        let mut counts = BTreeMap::<u64, usize>::new();
+        for id in (shards.values().chain(gone.iter().map(|it| &it.1))).flat_map(BTreeMap::keys) {
+            *counts.entry(*id).or_default() += 1;
+        }
+        let staying = topics.iter().flat_map(|names| names.values());
+        let staying: BTreeSet<u64> = staying.flat_map(BTreeMap::keys).copied().collect();
+        for (channel, subscribers) in gone {
+            for (id, peer) in subscribers {
+                let left = counts.entry(id).or_default();
+                *left -= 1;
+                peer.set_flag(Marks::DISLODGED, true);
+                peer.set_flag(Marks::SUBSCRIBED, staying.contains(&id));
+                peer.send_with(|reply| {
+                    reply.push(3);
+                    reply.text("sunsubscribe");
+                    reply.bulk(&channel);
+                    reply.count(*left);
+                });
             }
         }
     }

@@ -70,6 +70,9 @@ fn set(cx: &mut Context, mut args: Args) -> Result {
         return Err(Error::SYNTAX);
     };
     let (config, names) = changed(cx, pairs)?;
+    if let Some(conflict) = config.cluster_conflict() {
+        return Err(refusal(pairs[0][0], conflict));
+    }
     let renewed = names
         .iter()
         .find(|name| name.starts_with("tls-"))
@@ -108,7 +111,10 @@ fn rewrite(cx: &mut Context, _: Args) -> Result {
         true => user_lines(cx, file),
         false => Vec::new(),
     };
-    (cx.config.rewrite(file, &users))
+    let mut config = Config::clone(cx.config);
+    // The nodes file says whom a cluster's node follows.
+    config.replicaof.take_if(|_| config.cluster.enabled);
+    (config.rewrite(file, &users))
         .map_err(|error| Error::new(format!("ERR Rewriting config file: {error}")))?;
     cx.reply.ok();
     Ok(())

@@ -41,6 +41,7 @@ fn reset(cx: &mut Context, _: Args) -> Result {
     cx.client.peer.collect_mail(cx.reply);
     speak(cx, Protocol::Resp2);
     cx.db.select(0);
+    cx.client.routing = Default::default();
     cx.client.replies = Replies::On;
     cx.client.peer.profile().name.clear();
     cx.reply.simple("RESET");

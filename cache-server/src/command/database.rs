@@ -19,12 +19,16 @@ pub fn database_index(cx: &Context, args: &mut Args) -> Result<usize> {
 }
 
 fn select(cx: &mut Context, mut args: Args) -> Result {
+    if args.peek() != Some(b"0") {
+        cx.refuse_in_cluster("ERR SELECT is not allowed in cluster mode")?;
+    }
     cx.db.select(database_index(cx, &mut args)?);
     cx.reply.ok();
     Ok(())
 }
 
 fn swapdb(cx: &mut Context, mut args: Args) -> Result {
+    cx.refuse_in_cluster("ERR SWAPDB is not allowed in cluster mode")?;
     let mut index = |error| args.integer_in(INDEXES).map_err(|_| Error::fixed(error));
     let first = index("ERR invalid first DB index")?;
     let second = index("ERR invalid second DB index")?;

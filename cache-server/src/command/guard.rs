@@ -87,7 +87,7 @@ fn invalidate(cx: &mut Context, mut args: Args) -> Result {
     let notice = cx.db.new_notice(text(&mut args)?);
     let deleted = cx.db.invalidate(args.rest(), &notice);
     cx.reply.count(deleted);
-    Ok(())
+    cx.pass_invalidation_on(args.all()[3])
 }
 
 /// Replies with how many keys went at once, and the pass after which the rest are reclaimed.

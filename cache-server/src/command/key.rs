@@ -87,6 +87,7 @@ fn copy(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn move_key(cx: &mut Context, mut args: Args) -> Result {
+    cx.refuse_in_cluster("ERR MOVE is not allowed in cluster mode")?;
     let (key, target) = (args.bytes()?, database_index(cx, &mut args)?);
     if target == cx.db.index() {
         return Err(SAME_KEY);

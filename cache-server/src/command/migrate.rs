@@ -3,15 +3,20 @@
 use std::io;
 use std::time::Duration;
 
+use unstale_schemas::slot::slot_of;
+
 use super::dump::payload_of;
 use super::prelude::*;
 use crate::config::Address;
-use crate::links::Outgoing;
 use crate::number::print_integer;
+use crate::outgoing::Outgoing;
 
 const USUAL_TIMEOUT_MS: u64 = 1000;
 /// The target's replies to this many fit its socket, so it need not wait for them to be read.
 const KEYS_IN_FLIGHT: usize = 128;
+
+const UNREACHABLE: Error = Error::fixed("IOERR error or timeout connecting to the client");
+const SILENT: Error = Error::fixed("IOERR error or timeout reading to target instance");
 
 #[derive(Default)]
 struct Options<'a> {
@@ -56,29 +61,60 @@ fn keys(argv: &[&[u8]], found: &mut dyn FnMut(usize, KeyUse)) {
     positions.for_each(|index| found(index, RW | ACCESS | DELETE));
 }
 
-/// Returns the first of the target's refusals. A key goes from here once the target has it.
-fn send(
-    cx: &mut Context,
-    target: &mut Outgoing,
-    db: &[u8],
-    keys: &[&[u8]],
-    options: &Options,
-) -> io::Result<Option<String>> {
+fn error_in(reply: String) -> Option<String> {
+    reply.strip_prefix('-').map(str::to_owned)
+}
+
+/// Returns the target's refusal, if it has one.
+fn greet(target: &mut Outgoing, db: &[u8], options: &Options) -> io::Result<Option<String>> {
     if let Some((user, password)) = options.login
         && let Err(refusal) = target.log_in(user, password)?
     {
         return Ok(Some(refusal));
     }
-    let error_in = |reply: String| reply.strip_prefix('-').map(str::to_owned);
-    let mut refusal = error_in(target.call(&[b"SELECT", db])?);
-    if refusal.is_some() {
-        return Ok(refusal);
+    Ok(error_in(target.call(&[b"SELECT", db])?))
+}
+
+/// A reshard sends a MIGRATE for every few keys, and would run out of ports if each had its own
+/// connection.
+fn reach(
+    cx: &mut Context,
+    (address, timeout): (&Address, Duration),
+    db: &[u8],
+    options: &Options,
+) -> Result<Outgoing> {
+    if let Some((to, patience, mut target)) = cx.client.migration.take().map(|kept| *kept)
+        && (&to, patience) == (address, timeout)
+        && matches!(greet(&mut target, db, options), Ok(None))
+    {
+        return Ok(target);
     }
+    let mut target = Outgoing::connect(address, cx.config, timeout).or(Err(UNREACHABLE))?;
+    conclude(greet(&mut target, db, options)).map(|()| target)
+}
+
+fn conclude(answer: io::Result<Option<String>>) -> Result {
+    answer.or(Err(SILENT))?.map_or(Ok(()), |refusal| {
+        Err(Error::new(format!(
+            "ERR Target instance replied with error: {refusal}"
+        )))
+    })
+}
+
+/// Returns the first of the target's refusals. A key goes from here once the target has it.
+fn send(
+    cx: &mut Context,
+    target: &mut Outgoing,
+    keys: &[&[u8]],
+    options: &Options,
+) -> io::Result<Option<String>> {
+    let mut refusal = None;
+    let restore: &[u8] = cx.cluster().map_or(b"RESTORE", |_| b"RESTORE-ASKING");
     for keys in keys.chunks(KEYS_IN_FLIGHT) {
         for entry in keys.iter().filter_map(|key| cx.db.peek(key)) {
             let ttl = print_integer(entry.deadline().map_or(0, |at| (at - cx.db.now()).max(1)));
             let payload = payload_of(entry, cx.config.rdbcompression);
-            let command: [&[u8]; 5] = [b"RESTORE", entry.key(), &ttl, &payload, b"REPLACE"];
+            let command: [&[u8]; 5] = [restore, entry.key(), &ttl, &payload, b"REPLACE"];
             target.send(&command[..4 + usize::from(options.replaces)])?;
         }
         for key in keys {
@@ -103,29 +139,29 @@ fn migrate(cx: &mut Context, mut args: Args) -> Result {
     let mut keys = options.keys.to_vec();
     keys.sort_unstable();
     keys.dedup();
+    if let Some(cluster) = cx.cluster().filter(|_| !options.copies) {
+        // A value on probation would arrive without its hidden deadline, so it is evicted.
+        for key in &keys {
+            if cx.db.is_in_custody(key) {
+                cx.db.let_go(key);
+            } else if !cluster.has_slot(slot_of(key)) {
+                cx.db.let_go_if_cached(key);
+            }
+        }
+    }
     keys.retain(|key| cx.db.existing(key).is_some());
     if keys.is_empty() {
         cx.reply.simple("NOKEY");
         return Ok(());
     }
     let timeout = Duration::from_millis(timeout_ms.unwrap_or(USUAL_TIMEOUT_MS));
-    let target = Outgoing::connect(&Address { host, port }, cx.config, timeout);
-    let mut target = target.or(Err(Error::fixed(
-        "IOERR error or timeout connecting to the client",
-    )))?;
-    match send(cx, &mut target, &db, &keys, &options) {
-        Ok(None) => cx.reply.ok(),
-        Ok(Some(refusal)) => {
-            return Err(Error::new(format!(
-                "ERR Target instance replied with error: {refusal}"
-            )));
-        }
-        Err(_) => {
-            return Err(Error::fixed(
-                "IOERR error or timeout reading to target instance",
-            ));
-        }
+    let address = Address { host, port };
+    let mut target = reach(cx, (&address, timeout), &db, &options)?;
+    conclude(send(cx, &mut target, &keys, &options))?;
+    if cx.cluster().is_some() {
+        cx.client.migration = Some(Box::new((address, timeout, target)));
     }
+    cx.reply.ok();
     Ok(())
 }
 

@@ -12,6 +12,7 @@ mod acl;
 mod bitmap;
 mod bloom;
 mod client;
+mod cluster;
 mod configuration;
 mod connection;
 mod database;
@@ -57,6 +58,7 @@ const FAMILIES: &[fn() -> Vec<Command>] = &[
     bitmap::commands,
     bloom::commands,
     client::commands,
+    cluster::commands,
     configuration::commands,
     connection::commands,
     database::commands,

@@ -19,12 +19,23 @@ fn confirm(cx: &mut Context, topic: Topic, verb: &str, name: Option<&[u8]>) {
     cx.reply.count(count);
 }
 
+/// Takes the channels that have gone with their slots off the client's list.
+fn catch_up(cx: &mut Context) {
+    let (peer, pubsub) = (&cx.client.peer, &cx.server.clients.pubsub);
+    if peer.has(Marks::DISLODGED) {
+        peer.set_flag(Marks::DISLODGED, false);
+        let own = &mut cx.client.subscriptions[Topic::Shard as usize];
+        own.retain(|name| pubsub.is_subscribed(Topic::Shard, name, peer.id));
+    }
+}
+
 fn subscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
     if topic == Topic::Shard && cx.origin == Origin::Transaction {
         return Err(Error::fixed(
             "ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client",
         ));
     }
+    catch_up(cx);
     for &name in args.rest() {
         cx.client.subscriptions[topic as usize].insert(name.into());
         (cx.server.clients.pubsub).subscribe(topic, name, &cx.client.peer);
@@ -34,6 +45,7 @@ fn subscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
 }
 
 fn unsubscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    catch_up(cx);
     let names: Vec<Box<[u8]>> = match args.rest() {
         [] => Vec::from_iter(cx.client.subscriptions[topic as usize].clone()),
         names => names.iter().map(|&name| name.into()).collect(),
@@ -53,17 +65,25 @@ fn unsubscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
     Ok(())
 }
 
+/// To replicas, or in a cluster over its bus.
+fn pass_on(cx: &mut Context, argv: &[&[u8]], is_sharded: bool) {
+    match cx.cluster().filter(|_| !cx.db.caller.replays) {
+        Some(cluster) => cluster.publish(is_sharded, argv[1], argv[2]),
+        None => cx.db.log_message(argv),
+    }
+}
+
 fn publish(cx: &mut Context, mut args: Args) -> Result {
     let pubsub = &cx.server.clients.pubsub;
     cx.reply.count(pubsub.publish(args.bytes()?, args.bytes()?));
-    cx.db.log_message(args.all());
+    pass_on(cx, args.all(), false);
     Ok(())
 }
 
 fn spublish(cx: &mut Context, mut args: Args) -> Result {
     let pubsub = &cx.server.clients.pubsub;
     (cx.reply).count(pubsub.publish_to_shard(args.bytes()?, args.bytes()?));
-    cx.db.log_message(args.all());
+    pass_on(cx, args.all(), true);
     Ok(())
 }
 

@@ -32,6 +32,7 @@ fn address(args: &mut Args) -> Result<Option<Address>> {
 }
 
 fn replicaof(cx: &mut Context, mut args: Args) -> Result {
+    cx.refuse_in_cluster("ERR REPLICAOF not allowed in cluster mode.")?;
     if is_failing_over(cx) {
         return Err(Error::fixed(
             "ERR REPLICAOF not allowed while failing over.",
@@ -123,6 +124,7 @@ fn enlist(cx: &mut Context, request: Request) -> Result {
 fn psync(cx: &mut Context, mut args: Args) -> Result {
     let (id, next) = (lossy(args.bytes()?).into_owned(), args.integer()?);
     if args.eat("failover") {
+        cx.refuse_in_cluster("ERR PSYNC FAILOVER not allowed in cluster mode.")?;
         if !is_replica(cx) {
             return Err(Error::fixed(
                 "ERR PSYNC FAILOVER can't be sent to a master.",
@@ -226,6 +228,9 @@ fn parse_failover(mut args: Args) -> Result<Failover> {
 }
 
 fn failover(cx: &mut Context, mut args: Args) -> Result {
+    cx.refuse_in_cluster(
+        "ERR FAILOVER not allowed in cluster mode. Use CLUSTER FAILOVER command instead.",
+    )?;
     if args.len() == 1 && args.eat("abort") {
         cx.reply.ok();
         let aborted = links::abort_failover(cx, "a client asked for that").then_some(());

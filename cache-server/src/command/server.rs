@@ -1,11 +1,9 @@
-//! Commands about the server itself, and refusals of those that it cannot honour.
+//! Commands about the server itself.
 
 use super::info::OWN_VERSION;
 use super::prelude::*;
 use crate::REDIS_VERSION;
 use crate::engine::unix_nanos;
-
-const NO_CLUSTER: Error = Error::fixed("ERR This instance has cluster support disabled");
 
 fn time(cx: &mut Context, _: Args) -> Result {
     let micros = unix_nanos() / 1000;
@@ -28,7 +26,6 @@ fn module_list(cx: &mut Context, _: Args) -> Result {
 }
 
 pub fn commands() -> Vec<Command> {
-    let clustered = |name, arity, flags| Command::new(name, arity, flags, |_, _| Err(NO_CLUSTER));
     vec![
         Command::new("time", 1, LOADING | STALE | FAST, time),
         Command::new("lolwut", -1, READONLY | FAST, lolwut),
@@ -41,9 +38,5 @@ pub fn commands() -> Vec<Command> {
                 module_list,
             )],
         ),
-        clustered("cluster", -2, Flags::empty()),
-        clustered("asking", 1, FAST).category(Category::CONNECTION),
-        clustered("readonly", 1, FAST).category(Category::CONNECTION),
-        clustered("readwrite", 1, FAST).category(Category::CONNECTION),
     ]
 }

@@ -91,7 +91,9 @@ impl<'a> Options<'a> {
         // No rule about key names can be checked against keys that the data will choose.
         let argv = args.all();
         let permit = |option: &str| match gate::may_read_every_key(cx, argv) {
-            true => Ok(()),
+            true => {
+                cx.refuse_in_cluster("ERR BY and GET patterns of SORT are denied in Cluster mode.")
+            }
             false => Err(Error::new(format!(
                 "ERR {option} option of SORT denied due to insufficient ACL permissions."
             ))),
@@ -109,8 +111,11 @@ impl<'a> Options<'a> {
                     pattern => options.by = Some(permit("BY").map(|()| pattern)?),
                 },
                 ("get", 1..) => {
-                    permit("GET")?;
-                    options.gets.push(Pattern::new(args.bytes()?));
+                    let pattern = Pattern::new(args.bytes()?);
+                    if cx.cluster().is_none() || !matches!(pattern, Pattern::Itself) {
+                        permit("GET")?;
+                    }
+                    options.gets.push(pattern);
                 }
                 _ => return Err(Error::SYNTAX),
             }

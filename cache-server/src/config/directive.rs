@@ -1,7 +1,7 @@
 //! One row of the directive tables: how a name reads and writes a [`Config`].
 
 use super::values::Parsed;
-use super::{Config, directives, inert};
+use super::{Config, cluster, directives, inert};
 
 /// When a directive may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,12 @@ pub struct Directive {
 
 impl Directive {
     pub fn all() -> impl Iterator<Item = &'static Directive> {
-        let tables = [directives::FIELDS, directives::UNSUPPORTED, inert::INERT];
+        let tables = [
+            directives::FIELDS,
+            cluster::FIELDS,
+            directives::UNSUPPORTED,
+            inert::INERT,
+        ];
         tables.into_iter().flatten()
     }
 

@@ -177,7 +177,7 @@ pub static UNSUPPORTED: &[Directive] = &[
     unsupported("replica-ignore-maxmemory", "yes", "a replica evicts only what its primary does")
         .alias(&["slave-ignore-maxmemory"]),
     unsupported("bind-source-addr", "", "the system chooses the address to connect from"),
-    unsupported("cluster-enabled", "no", "this server has no cluster mode").startup(),
+    unsupported("cluster-databases", "1", "a cluster has one database").startup(),
     unsupported("maxmemory-clients", "0", "clients are bounded by their buffer limits alone"),
     unsupported("syslog-enabled", "no", "this server does not log to syslog").startup(),
     unsupported("oom-score-adj", "no", "this server does not change its OOM score (use choom)"),

@@ -2,6 +2,7 @@
 //!
 //! To add a setting, give [`Config`] a field and a default, and `directives.rs` a row.
 
+mod cluster;
 mod directive;
 mod directives;
 mod inert;
@@ -13,9 +14,10 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use cluster::{ClusterConfig, EndpointType};
 pub use directive::{Access, Directive};
 pub use load::{ConfigError, Origin};
-pub use rewrite::replace_file;
+pub use rewrite::{replace_file, swap_file};
 pub use storage::{Address, Fsync, SaveRule, SnapshotFormat, is_file_name, is_host};
 pub use values::{
     BindAddress, ChannelDefault, EvictionPolicy, KeyspaceEvents, LogLevel, OutputLimit,
@@ -111,6 +113,7 @@ pub struct Config {
     /// `0` turns `min_replicas_to_write` off.
     pub min_replicas_max_lag_secs: u64,
     pub shutdown_timeout_secs: u64,
+    pub cluster: ClusterConfig,
 
     /// `0` is no limit.
     pub maxmemory: usize,
@@ -221,6 +224,7 @@ impl Default for Config {
             min_replicas_to_write: 0,
             min_replicas_max_lag_secs: 10,
             shutdown_timeout_secs: 10,
+            cluster: ClusterConfig::default(),
             maxmemory: 0,
             maxmemory_policy: EvictionPolicy::NoEviction,
             maxmemory_samples: 5,
@@ -262,6 +266,7 @@ impl Config {
     pub fn mode(&self) -> &'static str {
         match self.sentinel {
             Some(_) => "sentinel",
+            None if self.cluster.enabled => "cluster",
             None => "standalone",
         }
     }

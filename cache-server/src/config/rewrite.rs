@@ -68,6 +68,11 @@ impl Config {
 ///
 /// It keeps the file's mode. A new file is private, as these files hold passwords.
 pub fn replace_file(path: &Path, lines: &[Vec<u8>]) -> io::Result<()> {
+    swap_file(path, lines, true)
+}
+
+/// [`replace_file`], which outlasts a loss of power only if it `syncs`.
+pub fn swap_file(path: &Path, lines: &[Vec<u8>], syncs: bool) -> io::Result<()> {
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let dir = path.parent().unwrap_or(Path::new("."));
     let mut draft = tempfile::NamedTempFile::new_in(dir)?;
@@ -77,7 +82,12 @@ pub fn replace_file(path: &Path, lines: &[Vec<u8>]) -> io::Result<()> {
     let mut text = lines.join(&b'\n');
     text.push(b'\n');
     draft.write_all(&text)?;
-    draft.as_file().sync_all()?;
+    if syncs {
+        draft.as_file().sync_all()?;
+    }
     draft.persist(&path)?;
-    std::fs::File::open(dir)?.sync_all()
+    if syncs {
+        std::fs::File::open(dir)?.sync_all()?;
+    }
+    Ok(())
 }

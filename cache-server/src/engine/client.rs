@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::acks::Acks;
 use super::acl::Login;
+use super::route::Routing;
 use super::spec::{Command, Flags};
 use crate::clients::{Activity, Peer};
+use crate::config::Address;
 use crate::keyspace::{StripeSet, Waiter, Watch};
+use crate::outgoing::Outgoing;
 use crate::replication::Applicant;
 use crate::resp::Reply;
 
@@ -92,6 +95,9 @@ pub struct Client {
     /// Channels, patterns and shard channels.
     pub subscriptions: [BTreeSet<Box<[u8]>>; 3],
     pub replies: Replies,
+    pub routing: Routing,
+    /// The connection that its latest MIGRATE made in a cluster, with that command's timeout.
+    pub(crate) migration: Option<Box<(Address, Duration, Outgoing)>>,
     /// For how many more commands CLIENT CACHING holds, itself included.
     pub caching_commands: u8,
     /// The connection ends once its output is sent.
@@ -116,6 +122,8 @@ impl Client {
             blocked: None,
             subscriptions: Default::default(),
             replies: Replies::On,
+            routing: Routing::default(),
+            migration: None,
             caching_commands: 0,
             closing: false,
             latest_command: None,

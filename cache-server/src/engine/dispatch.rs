@@ -4,6 +4,7 @@ use super::client::Replies;
 use super::context::Context;
 use super::gate;
 use super::pause::Paused;
+use super::route;
 use super::spec::{
     ALLOW_BUSY, Command, DENYOOM, EXCLUSIVE, Flags, INVALIDATES, LOADING, MAY_REPLICATE,
     NEVER_QUEUED, NO_MULTI, PUBSUB, READONLY, RUNS_QUEUE, SELF_LOCKING, STALE, WHILE_SUBSCRIBED,
@@ -91,7 +92,7 @@ impl Context<'_> {
         if paused.is_some_and(|what| may_write || what == Paused::Everything) {
             return Ok(Dispatched::Postponed);
         }
-        self.check_standing(flags)?;
+        self.check_request(command, argv, flags, stripes)?;
         if queued {
             self.queue(command, argv, stripes);
             return Ok(Dispatched::Done);
@@ -115,8 +116,11 @@ impl Context<'_> {
             (flags, key_stripes)
         } else if flags.contains(EXCLUSIVE) {
             (flags, self.server.keyspace.all_stripes())
-        } else if flags.contains(PUBSUB | MAY_REPLICATE) {
-            // Any one stripe keeps a message out of the middle of a transaction's or a script's.
+        } else if flags.contains(PUBSUB)
+            && (flags.contains(MAY_REPLICATE) || !command.key_specs.is_empty())
+        {
+            // Any one stripe keeps a message out of the middle of a transaction's or a script's,
+            // and a shard channel's slot where it is.
             (flags, StripeSet::one(0))
         } else if let (true, Some(queue)) = (flags.contains(RUNS_QUEUE), &self.client.transaction) {
             let inherited = queue.flags & (WRITE | MAY_REPLICATE | DENYOOM);
@@ -203,6 +207,9 @@ impl Context<'_> {
             self.count_rejected(command);
             if command.flags.contains(RUNS_QUEUE) {
                 self.discard_transaction();
+                if route::is_about_routing(&error) {
+                    return self.fail(&error);
+                }
                 let cause = error.text().strip_prefix("ERR ").unwrap_or(error.text());
                 error = Error::new(format!(
                     "EXECABORT Transaction discarded because of: {cause}"

@@ -14,6 +14,7 @@ mod refusals;
 mod registry;
 mod replay;
 mod room;
+pub mod route;
 mod shared;
 pub mod spec;
 mod timing;

@@ -14,6 +14,7 @@ use super::pause::Pause;
 use super::registry::Commands;
 use super::room::Compaction;
 use crate::clients::Clients;
+use crate::cluster::Cluster;
 use crate::config::{Config, Fsync};
 use crate::diagnostics::Diagnostics;
 use crate::effects::random_id;
@@ -56,6 +57,7 @@ pub struct Shared {
     pub replication: Replication,
     /// Set before any client connects, in Sentinel mode.
     pub sentinel: OnceLock<Arc<Sentinel>>,
+    pub cluster: OnceLock<Cluster>,
     config: Mutex<Arc<Config>>,
     config_version: AtomicU64,
     busy_error: Mutex<Option<Error>>,
@@ -66,6 +68,7 @@ pub struct Shared {
 pub enum Background {
     Housekeeping,
     Snapshots,
+    Bus,
     Following,
 }
 
@@ -105,6 +108,7 @@ impl Shared {
             standing,
             replication: Replication::default(),
             sentinel: OnceLock::new(),
+            cluster: OnceLock::new(),
             config: Mutex::new(Arc::new(config)),
             config_version: AtomicU64::new(0),
             busy_error: Mutex::default(),

@@ -17,6 +17,7 @@ use std::ops::Range;
 use super::buckets::{Bucket, Buckets, tag_of};
 use super::capture::Capture;
 use super::entry::Entry;
+use super::slots::SlotIndex;
 
 /// The average number of entries per bucket above which the table grows.
 const MOST_PER_BUCKET: usize = 4;
@@ -88,6 +89,7 @@ pub struct Table {
     /// That of every entry, but for those that `capture` still lacks.
     colour: bool,
     capture: Option<Box<Capture>>,
+    by_slot: Option<Box<SlotIndex>>,
 }
 
 impl Table {
@@ -101,6 +103,7 @@ impl Table {
             hasher,
             colour: false,
             capture: None,
+            by_slot: None,
         }
     }
 
@@ -114,7 +117,26 @@ impl Table {
 
     /// Leaves the table empty and returns what it was.
     pub fn take_all(&mut self) -> Self {
-        std::mem::replace(self, Self::new(self.hasher.clone()))
+        let mut empty = Self::new(self.hasher.clone());
+        empty.by_slot = self.by_slot.as_ref().map(|_| Box::default());
+        std::mem::replace(self, empty)
+    }
+
+    pub fn index_slots(&mut self) {
+        self.by_slot = Some(Box::default());
+    }
+
+    pub fn count_in_slot(&self, slot: u16) -> usize {
+        let hashes = self.by_slot.as_ref().and_then(|index| index.hashes(slot));
+        hashes.map_or(0, |hashes| hashes.len())
+    }
+
+    pub fn keys_in_slot(&self, slot: u16) -> impl Iterator<Item = &[u8]> {
+        let hashes = self.by_slot.as_ref().and_then(|index| index.hashes(slot));
+        hashes.into_iter().flatten().filter_map(|&hash| {
+            let mut keys = self.bucket_of(hash)?.entries().map(Entry::key);
+            keys.find(|key| self.hasher.hash(key) == hash)
+        })
     }
 
     /// The bits of `hash` that choose its bucket.
@@ -199,6 +221,9 @@ impl Table {
         if self.len >= self.buckets.len() * MOST_PER_BUCKET {
             self.split();
         }
+        if let Some(index) = &mut self.by_slot {
+            index.insert(entry.key(), hash);
+        }
         self.len += 1;
         self.deadlines.replace(None, entry.deadline());
         self.put(hash, entry)
@@ -217,6 +242,9 @@ impl Table {
         let mut entry = entry.expect(STALE_PLACE);
         if let Some(capture) = &mut self.capture {
             capture.preserve(&mut entry);
+        }
+        if let Some(index) = &mut self.by_slot {
+            index.remove(entry.key(), self.hasher.hash(entry.key()));
         }
         self.len -= 1;
         self.deadlines.replace(entry.deadline(), None);

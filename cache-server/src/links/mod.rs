@@ -1,14 +1,12 @@
-//! Connections to other servers: a primary, replicas, and the target of MIGRATE.
+//! Connections to other servers: a primary, and replicas.
 
 mod downstream;
-mod outgoing;
 mod resync;
 mod roles;
 mod upkeep;
 mod upstream;
 
 pub use downstream::feed;
-pub use outgoing::Outgoing;
 pub use roles::{abort_failover, follow, promote, take_role};
 pub use upkeep::{Upkeep, await_replicas};
 pub use upstream::run_following;

@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
 use std::time::{Duration, Instant};
 
-use super::outgoing::Outgoing;
 use crate::clients::Marks;
 use crate::effects::Position;
 use crate::engine::{Context, Halt};
+use crate::outgoing::Outgoing;
 use crate::rdb::Decoder;
 use crate::standing::Condition;
 use crate::storage;

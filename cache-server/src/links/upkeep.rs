@@ -42,9 +42,12 @@ impl Upkeep {
         if !state.replicas.is_empty() || state.primary.is_some() {
             self.last_had_replicas = Instant::now();
         }
+        // Redis, as a replica in a manual failover, waits for exactly the offset at the pause.
+        let is_handing_over = config.cluster.enabled && server.pause.at(cx.db.now()).is_some();
         let is_failing_over = state.failover.is_some();
         let pings = !state.replicas.is_empty()
             && !is_failing_over
+            && !is_handing_over
             && self.last_ping.elapsed().as_secs() >= config.repl_ping_period_secs;
         let unused_secs = self.last_had_replicas.elapsed().as_secs();
         let most_bytes = config.client_output_buffer_limit.replica.hard_bytes;

@@ -8,13 +8,13 @@ use std::sync::{Arc, Weak};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use super::outgoing::Outgoing;
 use super::resync::{enter, resync};
 use super::roles::abort_failover;
 use crate::clients::{Endpoints, Marks, Peer};
 use crate::config::Address;
 use crate::effects::Position;
 use crate::engine::{Agent, Client, Context, Halt, Replay, Shared};
+use crate::outgoing::Outgoing;
 use crate::replication::{Link, Primary};
 use crate::standing::Condition;
 

@@ -83,7 +83,7 @@ pub fn start(server: &Arc<Shared>, loops: Loops) -> Result<Presence, ListenError
 }
 
 /// Port `0` stands for a free one, which is then used on every address.
-fn bind_all(config: &Config, mut port: u16) -> Result<Vec<TcpListener>, ListenError> {
+pub fn bind_all(config: &Config, mut port: u16) -> Result<Vec<TcpListener>, ListenError> {
     let (mut listeners, is_any) = (Vec::new(), port == 0);
     for bind in &config.bind {
         match bind_tcp(bind.resolvable(), port, config) {

@@ -8,13 +8,7 @@ use crate::fixture::{Client, start};
 use crate::wire::{Frame, Wire};
 
 /// Redis's own diagnostics, and what this server has no part of.
-const ABSENT: &[&str] = &[
-    "cluster|",
-    "module|",
-    "pfdebug",
-    "pfselftest",
-    "restore-asking",
-];
+const ABSENT: &[&str] = &["module|", "pfdebug", "pfselftest", "restore-asking"];
 /// The flags that decide when and for whom a command may run.
 const FLAGS: &[&str] = &[
     "write", "readonly", "denyoom", "admin", "noscript", "blocking", "no_auth",

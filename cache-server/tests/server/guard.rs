@@ -18,7 +18,7 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// A miss in the same millisecond as an invalidation by pattern counts as doomed.
 const NEXT_MILLISECOND: &str = "WAIT 1 2";
 const RULE_HEAD: &str = "\n[[rule]]\ntable = 'shop.users'\n";
-const RULE: &str = "delete = ['user:{id}', 'Mail:{email}', 'list:{id}:*', 'find:{email}:*']";
+pub const RULE: &str = "delete = ['user:{id}', 'Mail:{email}', 'list:{id}:*', 'find:{email}:*']";
 
 /// `rule` may go on with more rules for the same table.
 fn registration(rule: &str) -> Registration {
@@ -54,7 +54,7 @@ fn json(value: &impl serde::Serialize) -> String {
     format!("'{}'", String::from_utf8(encode(value)).unwrap())
 }
 
-fn register(client: &mut Client, rule: &str) {
+pub fn register(client: &mut Client, rule: &str) {
     client.check(
         &format!("UNSTALE REGISTER test {}", json(&registration(rule))),
         "+OK",
@@ -71,7 +71,7 @@ pub fn guarded(rule: &str) -> (Fixture, Client) {
 }
 
 /// The command that invalidates one of `RULE`'s templates, or only its keys with a prefix.
-fn sweep(template: usize, prefix: Option<&str>) -> String {
+pub fn sweep(template: usize, prefix: Option<&str>) -> String {
     let whole = registration(RULE)
         .rules
         .remove(0)
@@ -92,7 +92,7 @@ fn sweep(template: usize, prefix: Option<&str>) -> String {
 
 /// Runs commands that are separated by `;`, and checks the last reply.
 #[track_caller]
-fn play(client: &mut Client, commands: &str, expected: &str) {
+pub fn play(client: &mut Client, commands: &str, expected: &str) {
     let commands = commands.replace("INVALIDATE", "UNSTALE INVALIDATE why");
     let replies = client.pipeline(commands.split(';'));
     assert_eq!(

@@ -2,6 +2,7 @@
 
 mod acl;
 mod bloom;
+mod cluster;
 mod collections;
 mod command_table;
 mod concurrency;

@@ -32,7 +32,9 @@ const SECTIONS: [Section; 11] = [
     ("CPU", true, cpu),
     ("Commandstats", false, command_stats),
     ("Errorstats", true, error_stats),
-    ("Cluster", true, |_, out| out.field("cluster_enabled", 0)),
+    ("Cluster", true, |cx, out| {
+        out.field("cluster_enabled", u8::from(cx.cluster().is_some()))
+    }),
     ("Keyspace", true, keyspace),
 ];
 

@@ -57,6 +57,9 @@ pub fn key_count(argv: &[&[u8]], not_a_number: Error) -> Result<usize> {
 fn check_flags(cx: &Context, request: &Request) -> Result {
     match request.flags {
         None => Ok(()),
+        Some(flags) if flags.contains(ScriptFlags::NO_CLUSTER) && cx.cluster().is_some() => Err(
+            Error::fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."),
+        ),
         Some(flags) if flags.contains(ScriptFlags::NO_WRITES) => Ok(()),
         Some(_) if request.read_only => Err(Error::fixed(
             "ERR Can not execute a script with write flag using *_ro command.",
@@ -91,6 +94,7 @@ pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -
         is_busy: false,
         is_stopped: false,
         last_error: Vec::new(),
+        slot: None,
     };
     let outcome = interpreter.run(&invocation, &mut host);
     let outcome = host.finish(outcome);
@@ -111,6 +115,8 @@ struct Run<'r, 'c> {
     is_stopped: bool,
     /// The latest error that a command gave, which the statistics have already counted.
     last_error: Vec<u8>,
+    /// In a cluster, that of the first key that it has used.
+    slot: Option<u16>,
 }
 
 impl Run<'_, '_> {
@@ -180,6 +186,17 @@ impl Run<'_, '_> {
         {
             return Err(Error::fixed(
                 "ERR Write commands are not allowed from read-only scripts.",
+            ));
+        }
+        let keys = &self.request.argv[3..][..self.request.key_count];
+        if let Some(slot) = self
+            .cx
+            .route_in_script(command, argv, keys, self.has_written)?
+            && *self.slot.get_or_insert(slot) != slot
+            && declared.is_some_and(|flags| !flags.contains(ScriptFlags::ALLOW_CROSS_SLOT_KEYS))
+        {
+            return Err(Error::fixed(
+                "ERR Script attempted to access keys that do not hash to the same slot",
             ));
         }
         // Once a script has written, refusing it would leave its work half done.

@@ -1,5 +1,6 @@
 //! Joins the fill guard to the keyspace.
 
+mod custody;
 mod doors;
 mod orders;
 mod upkeep;

@@ -16,9 +16,9 @@ const LONGEST_LINE: u64 = 4 << 10;
 /// A server that is slower to accept is taken to be down, so that a failover need not wait for it.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 
-pub trait Duplex: Read + Write {}
+pub trait Duplex: Read + Write + Send + Sync {}
 
-impl<T: Read + Write> Duplex for T {}
+impl<T: Read + Write + Send + Sync> Duplex for T {}
 
 pub struct Outgoing {
     pub stream: BufReader<Box<dyn Duplex>>,

@@ -1,0 +1,155 @@
+//! The worker and the fill guard, through failovers and moving slots.
+
+use unstale_schemas::slot::slot_of;
+use unstale_tests::{
+    Deployment, MySql, MySqlVersion, Redis, RedisVersion, Role, unique, wait_until,
+};
+
+use super::load::Router;
+use super::{Group, OURS, id, is_primary};
+use crate::UNSTALE;
+
+const MAPPING: &str = "
+    [[rule]]
+    table = 'DB.users'
+    delete = ['user:{id}', 'page:{id}:*']
+";
+/// In the first node's slots.
+const USER: &str = "user:3";
+
+struct Site {
+    execute: Box<dyn Fn(&str)>,
+    unstale: Role,
+    _deployment: Deployment,
+}
+
+impl Site {
+    /// With GTIDs, so that no repeated deletion can stand in for the guard or the replay.
+    fn open(group: &Group, mapping: &str) -> Self {
+        let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
+        let (url, mapping) = (group.nodes[2].url(), mapping.replace("DB", &database));
+        let execute = move |sql: &str| mysql.execute(&sql.replace("DB", &database));
+        execute(
+            "CREATE DATABASE DB;
+             CREATE TABLE DB.users (id INT PRIMARY KEY, age INT DEFAULT 0);
+             INSERT INTO DB.users (id) VALUES (3), (4)",
+        );
+        let deployment = Deployment::new(UNSTALE, mysql, &url, &mapping);
+        let unstale = deployment.start("run");
+        let primaries = group.nodes.iter().filter(|node| is_primary(node));
+        primaries.for_each(wait_until_guarded);
+        Self {
+            execute: Box::new(execute),
+            unstale,
+            _deployment: deployment,
+        }
+    }
+
+    fn change(&self, id: u32) {
+        (self.execute)(&format!(
+            "UPDATE DB.users SET age = age + 1 WHERE id = {id}"
+        ));
+    }
+
+    fn wait_until_paid(&self) {
+        wait_until("every debt to be paid", || {
+            self.unstale.metric("unstale_worker_debts") == 0.0
+        });
+    }
+}
+
+fn wait_until_guarded(node: &Redis) {
+    wait_until("the rules to be registered", || {
+        !(node.query::<Vec<String>>(&["UNSTALE", "DEPLOYMENTS"])).is_empty()
+    });
+}
+
+fn wait_until_invalidated(node: &Redis, key: &str) {
+    wait_until("the guard to know of the change", || {
+        (node.query::<String>(&["UNSTALE", "WHY", key])).contains("UPDATE on shop")
+    });
+}
+
+/// Leaves the slot open, with the key on `to`.
+fn carry(key: &str, from: &Redis, to: &Redis) {
+    let (slot, port) = (slot_of(key.as_bytes()).to_string(), to.port().to_string());
+    to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
+    from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
+    from.query::<()>(&["MIGRATE", "127.0.0.1", &port, key, "0", "60000"]);
+}
+
+#[test]
+fn a_promoted_replica_loses_what_it_should_have_and_guards_against_late_fills() {
+    let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
+    let replica = group.add(OURS, Some(0));
+    let site = Site::open(&group, MAPPING);
+    let (primary, replica) = (&group.nodes[0], &group.nodes[replica]);
+    primary.fill([USER, "page:3:{b}", "page:4:{b}"]);
+    wait_until("the keys and the marker to be replicated", || {
+        replica.keys("*").len() == 4
+    });
+    // A wrong password keeps the replica from coming back for what it misses.
+    let lock_out = ["masteruser", "nobody", "masterauth", "wrong"];
+    replica.query::<()>(&[&["CONFIG", "SET"], &lock_out[..]].concat());
+    primary.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    site.change(3);
+    wait_until("the deletions", || primary.keys("[pu][as]*").len() == 1);
+    primary.kill();
+
+    wait_until("the replay", || replica.keys("[pu][as]*").len() <= 1);
+    wait_until_invalidated(replica, USER);
+    assert!(replica.exists("page:4:{b}"));
+}
+
+#[test]
+fn changes_and_sweeps_follow_keys_to_a_node_that_has_no_slot_yet() {
+    for make in [OURS, Some(RedisVersion::V7_2)] {
+        let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
+        let site = Site::open(&group, MAPPING);
+        let new = group.add(make, None);
+        let (from, to) = (&group.nodes[0], &group.nodes[new]);
+        let address = to.address();
+        wait_until("the worker to find the node", || {
+            site.unstale.log().contains(&address)
+        });
+        let keys = [USER, "page:3:{b}", "page:4:{f}"];
+        from.fill(keys);
+        keys.iter().for_each(|key| carry(key, from, to));
+        assert_eq!(to.keys("*").len(), 3);
+        site.change(3);
+        wait_until("the deletions", || to.keys("*").len() == 1);
+        (site.execute)("TRUNCATE DB.users");
+        wait_until("the sweep", || to.keys("*").is_empty());
+    }
+}
+
+#[test]
+fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
+    let group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
+    let site = Site::open(&group, MAPPING);
+    let (from, to) = (&group.nodes[0], &group.nodes[1]);
+    let mut router = Router::new(group.entry());
+    let bystanders = Vec::from_iter((100..400).map(|id| format!("user:{id}")));
+    for key in &bystanders {
+        router.call::<()>(&["SET", key, "good"]);
+    }
+    site.change(3);
+    wait_until_invalidated(from, USER);
+
+    // The worker is held still, so that the fill comes before it has seen the slot move.
+    site.unstale.freeze();
+    carry(USER, from, to);
+    let slot = slot_of(USER.as_bytes()).to_string();
+    for node in [to, from] {
+        node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(to)]);
+    }
+    to.fill([USER]);
+    site.unstale.thaw();
+    wait_until("the replay", || !to.exists(USER));
+    wait_until_invalidated(to, USER);
+
+    group.reshard(0, 1, 100);
+    site.wait_until_paid();
+    let is_there = |key: &String| router.call::<bool>(&["EXISTS", key]);
+    assert!(bystanders.iter().all(is_there));
+}
