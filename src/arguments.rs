@@ -71,6 +71,8 @@ pub enum Command {
     },
     /// Delete every key that the rules claim for some tables
     Sweep(SweepArguments),
+    /// Load mirrors and Bloom filters from their tables, and exit when they are complete
+    Warm(WarmArguments),
     /// Show each process, the lag, and the counters of each rule
     Status,
     /// Say which rules own a key, and what last invalidated it
@@ -142,6 +144,19 @@ pub struct AuditArguments {
 /// A sample is held in memory.
 fn sample_size(least: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least..=1_000_000)
+}
+
+#[derive(Args)]
+pub struct WarmArguments {
+    /// Tables as database.table, where * matches anything; by default, all
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// The most rows a second, in place of the cache's sweep_rate
+    #[arg(long, value_name = "ROWS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub rate: Option<u32>,
+    /// Start from the beginning, and not where an interrupted run stopped
+    #[arg(long)]
+    pub restart: bool,
 }
 
 #[derive(Args)]

@@ -17,6 +17,7 @@ use crate::{
     publish::Checkpoint,
     resume::first_position,
     row::Flavor,
+    vet::vet,
 };
 
 /// Tests the connections, grants and binlog settings, and lists the tables. With a `log`, it also
@@ -56,6 +57,7 @@ pub async fn inspect(
     let family = server.family(mapped.collect(), |_| false).await?;
     check_grants(&mut server, &family).await?;
     check_filters(&mut server, &family).await?;
+    vet(&mut server, source, mappings, &family).await?;
     server.close().await;
     check_replicas(options, &end).await?;
 

@@ -29,12 +29,13 @@ mod session;
 pub mod statement;
 mod stream;
 mod uuid;
+mod vet;
 pub mod xid;
 
 pub use advice::{Advice, advise};
 pub use error::Error;
 pub use inspect::inspect;
 pub use metrics::Metrics;
-pub use mysql::{Field, Index, Outline, Survey};
+pub use mysql::{Field, Index, Outline, Queries, Survey};
 pub use options::{Columns, Server, SourceOptions, Start, Tls, TlsMode};
 pub use reader::Reader;

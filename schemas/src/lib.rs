@@ -15,10 +15,12 @@ pub mod plan;
 pub mod problem;
 pub mod record;
 pub mod slot;
+pub mod sql;
 pub mod state;
 pub mod table;
 pub mod template;
 pub mod value;
+pub mod view;
 
 use std::time::{Duration, SystemTime};
 

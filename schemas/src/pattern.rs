@@ -222,6 +222,17 @@ impl Pattern {
         }
     }
 
+    /// Its literal text, with a `*` for each stretch of anything else.
+    pub(crate) fn starred(&self) -> Vec<u8> {
+        let is_literal = |part: &Part| matches!(part, Part::Literal(_));
+        let stretches = self.0.chunk_by(|a, b| !is_literal(a) && !is_literal(b));
+        let texts = stretches.flat_map(|stretch| match stretch {
+            [Part::Literal(text)] => text.as_slice(),
+            _ => b"*",
+        });
+        texts.copied().collect()
+    }
+
     /// The text that every matching key starts with.
     pub fn prefix(&self) -> &[u8] {
         match self.0.first() {

@@ -1,6 +1,7 @@
 //! What travels in the log: a header, and a body of the kind that it names. Both are JSON.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ pub enum Kind {
     Sweep,
     Deletions,
     DeadLetter,
+    Warmed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,12 +95,73 @@ impl Sweep {
     }
 }
 
+/// `unstale warm` has loaded a rule's copy into these nodes. Its writes are in no log, so a cache
+/// that turns out to have other nodes is warmed again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warmed {
+    pub cache: String,
+    pub rule: u64,
+    pub nodes: Vec<String>,
+}
+
+/// What is done with a key. Messages sort last, because they announce the rest.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    #[default]
+    Delete,
+    DeleteField,
+    /// Makes a mirror's entry equal its rows, which are looked for in this table first.
+    Refresh {
+        rule: u64,
+        table: u64,
+    },
+    /// Adds an item to a Bloom filter.
+    Admit,
+    Publish,
+}
+
+impl Verb {
+    pub fn is_delete(&self) -> bool {
+        *self == Self::Delete
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Delete => "delete",
+            Self::DeleteField => "delete field",
+            Self::Refresh { .. } => "mirror",
+            Self::Admit => "add to filter",
+            Self::Publish => "publish",
+        })
+    }
+}
+
+/// Keys that an application asks to have deleted, in a message with no header on the retry topic.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub keys: Vec<Key>,
+    /// `None` means every cache.
+    pub cache: Option<String>,
+    pub db: Option<u32>,
+}
+
 /// Keys that a cache refused to delete, to be tried again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deletions {
     pub cache: String,
     pub db: u32,
     pub keys: Vec<Key>,
+    #[serde(default, skip_serializing_if = "Verb::is_delete")]
+    pub verb: Verb,
+    /// For any other verb, each key's field, member, item or message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<Key>,
     /// How many times they have been refused.
     pub attempts: u32,
     pub not_before_ms: u64,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,6 +17,11 @@ impl TableName {
             database: database.into(),
             table: table.into(),
         }
+    }
+
+    /// Names a source's table in work that is queued.
+    pub fn id(&self, source: &str) -> u64 {
+        digest(&(source, self))
     }
 }
 
@@ -64,6 +70,12 @@ impl Table {
             .iter()
             .position(|column| same_name(&column.name, name))
     }
+}
+
+/// The same in every process.
+pub(crate) fn digest(value: &impl Serialize) -> u64 {
+    let json = serde_json::to_vec(value).expect("names are JSON");
+    u128::from_le_bytes(Md5::digest(json).into()) as u64
 }
 
 /// Compares names as MySQL compares those of columns: in any letter case.

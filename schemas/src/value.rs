@@ -87,6 +87,13 @@ impl ColumnType {
         }
     }
 
+    pub fn is_number(&self) -> bool {
+        matches!(
+            self,
+            Self::Integer { .. } | Self::Decimal { .. } | Self::Float { .. } | Self::Year
+        )
+    }
+
     /// Whether its values may hold any character, so that sweeps must know which they do hold.
     pub fn is_free_text(&self) -> bool {
         matches!(self, Self::Text | Self::Bytes { width: None })

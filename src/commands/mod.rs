@@ -12,6 +12,7 @@ mod ready;
 mod status;
 mod sweep;
 mod tail;
+mod warm;
 mod why;
 
 use anyhow::{Result, bail};
@@ -69,6 +70,7 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
             tail::run(&load(Needs::SOURCES)?, source, start, output).await
         }
         Command::Sweep(sweep) => sweep::run(&load(Needs::NEITHER)?, sweep, output).await,
+        Command::Warm(warm) => warm::run(&load(Needs::BOTH)?, warm, output).await,
         Command::Why(why) => why::run(&load(Needs::CACHES)?, why, output).await,
         Command::Audit(audit) => audit::run(&load(Needs::BOTH)?, audit, output).await,
         Command::Schema { kind } => editors::schema(kind),

@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use unstale_ingest::{Columns, Metrics, Reader, SourceOptions, Start};
+use unstale_ingest::{Columns, Metrics, Queries, Reader, SourceOptions, Start};
 use unstale_schemas::canal::{Cell, Change, Rows};
 use unstale_schemas::mapping::{Mappings, Mode, Rule};
 use unstale_schemas::pattern::printable;
-use unstale_schemas::plan::{Planner, Reach, Sink};
+use unstale_schemas::plan::{Order, Planner, Reach, Sink};
 use unstale_schemas::record::{Header, Kind, Sweep};
 use unstale_schemas::state::catalog_key;
 use unstale_schemas::value::ColumnType;
 use unstale_transport::{Event, Log, Message, Topic};
+use unstale_worker::Lookups;
 
 use super::output::Output;
 use crate::mapping_files;
@@ -68,6 +69,7 @@ pub async fn run(
         Printer {
             log,
             mappings,
+            lookups: Lookups::new(Arc::new(Queries::new(&settings.sources))),
             names_sources,
             output,
         }
@@ -91,6 +93,7 @@ async fn announce(source: String, mut readiness: watch::Receiver<Result<(), Stri
 struct Printer {
     log: Log,
     mappings: Arc<Mappings>,
+    lookups: Lookups,
     names_sources: bool,
     output: Output,
 }
@@ -142,6 +145,9 @@ impl Printer {
         let catalog = || self.log.store().get(&key).ok()?;
         for row in 0..rows.len() {
             let mut plan = Plan::default();
+            let asking = self.lookups.answer(&self.mappings, &header, &rows, row, 1);
+            let answers = tokio::runtime::Handle::current().block_on(asking);
+            let planner = planner.with_answers(answers.as_ref());
             planner.rows(&header, &rows, row, catalog, &mut plan);
             self.give(&header, &title(&rows, row), plan)?;
         }
@@ -230,5 +236,11 @@ impl Sink for Plan {
 
     fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
         self.add(rule, "sweep ", reach.pattern.to_string());
+    }
+
+    fn order(&mut self, rule: &Rule, order: Order<'_>) {
+        let line = order.to_string();
+        let (verb, what) = line.split_once(' ').unwrap_or_default();
+        self.add(rule, verb, what.to_owned());
     }
 }

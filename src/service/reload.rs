@@ -52,7 +52,7 @@ impl Reloader {
         Ok(Self {
             hangups: signal(SignalKind::hangup())?,
             fingerprint: Fingerprint::take(settings),
-            mappings: watch::Sender::new(Arc::new(mapping_files::load(settings)?)),
+            mappings: watch::Sender::new(Arc::new(load(settings)?)),
             log: None,
             settings: settings.clone(),
             gate,
@@ -131,7 +131,7 @@ impl Reloader {
 
     async fn read(&self, is_worker: bool) -> Result<(Mappings, Verdict)> {
         let (settings, log) = (&self.settings, self.log.as_ref());
-        let mappings = tokio::task::block_in_place(|| mapping_files::load(settings))?;
+        let mappings = tokio::task::block_in_place(|| load(settings))?;
         // A rule may name a database that its cache does not have.
         let caches = settings.caches.iter();
         try_join_all(caches.map(|cache| verify::outage(&cache.options, &mappings))).await?;
@@ -141,6 +141,12 @@ impl Reloader {
         };
         Ok((mappings, verdict))
     }
+}
+
+fn load(settings: &Settings) -> Result<Mappings> {
+    let mappings = mapping_files::load(settings)?;
+    settings.require_databases(&mappings)?;
+    Ok(mappings)
 }
 
 fn refuse(cause: String, earlier: Option<Refusal>) -> Refusal {

@@ -10,12 +10,14 @@ mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;
-use unstale_ingest::SourceOptions;
+use unstale_ingest::{Queries, SourceOptions};
+use unstale_schemas::mapping::Mappings;
 use unstale_transport::{KafkaOptions, Log};
 use unstale_worker::WorkerOptions;
 
@@ -87,6 +89,8 @@ pub struct Settings {
     pub kafka: Option<KafkaOptions>,
     pub listen: Option<SocketAddr>,
     deployment: Option<String>,
+    /// For a worker, the sources if this host has what it takes to sign in to them.
+    databases: Result<Vec<SourceOptions>, String>,
 }
 
 impl Settings {
@@ -97,9 +101,13 @@ impl Settings {
                 file.display()
             );
         }
-        Self::parse(file, read_text(file)?, needs, &|name| {
-            std::env::var(name).ok()
-        })
+        let text = read_text(file)?;
+        let parse =
+            |needs| Self::parse(file, text.clone(), needs, &|name| std::env::var(name).ok());
+        let mut settings = parse(needs)?;
+        let sources = parse(Needs::SOURCES).map(|it| it.sources);
+        settings.databases = sources.map_err(|error| error.to_string());
+        Ok(settings)
     }
 
     pub fn parse(
@@ -131,6 +139,7 @@ impl Settings {
                 .transpose()?,
             listen: text.listen(document)?,
             deployment: text.deployment.as_ref().map(name).transpose()?,
+            databases: Ok(Vec::new()),
         };
         let columns = text.kafka.map(|kafka| kafka.columns).unwrap_or_default();
         if needs.sources {
@@ -156,9 +165,22 @@ impl Settings {
             deployment: self.deployment(),
             sources: self.source_names.clone(),
             caches: self.caches.iter().map(|it| it.options.clone()).collect(),
+            databases: Arc::new(Queries::new(self.databases.as_deref().unwrap_or_default())),
             spool_dir: self.state_dir.clone(),
             log_interval: Duration::from_secs(10),
         }
+    }
+
+    /// Fails if a rule has the worker read MySQL, and this host cannot sign in.
+    pub fn require_databases(&self, mappings: &Mappings) -> Result<()> {
+        let rule = mappings.rules().iter().find(|rule| rule.reads_database());
+        if let (Some(rule), Err(cause)) = (rule, &self.databases) {
+            bail!(
+                "the rule at {} has the worker read MySQL: {cause}",
+                rule.location()
+            );
+        }
+        Ok(())
     }
 
     /// By default, where the log is: the same for all workers, and still known once the log is lost.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use unstale_schemas::record::Verb;
 
 use crate::cache::{Cache, Manner, Outcome};
 use crate::keys::{Destination, KeyList};
 use crate::ledger::{Holds, Ticket};
+use crate::mirror::Mirrors;
 use crate::repeat::{Origin, REPEAT_DELAYS, RepeatQueue, is_switched_off};
 use crate::shortfall::Shortfall;
 use crate::tasks::{Error, Tasks};
@@ -24,6 +26,14 @@ impl Window {
 
     pub fn new() -> Self {
         Self(Arc::new(Semaphore::new(Self::BYTES as usize)))
+    }
+
+    /// A message waits for all that went before it, so that whoever hears it finds that done.
+    async fn admit_keys(&self, to: Destination, keys: &KeyList) -> OwnedSemaphorePermit {
+        if to.verb == Verb::Publish {
+            self.drained().await;
+        }
+        self.admit(keys.as_bytes().len()).await
     }
 
     async fn admit(&self, bytes: usize) -> OwnedSemaphorePermit {
@@ -54,6 +64,7 @@ pub struct Parcel {
 pub struct Delivery {
     pub caches: Vec<Arc<Cache>>,
     pub shortfall: Shortfall,
+    mirrors: Arc<Mirrors>,
     tasks: Tasks,
     repeats: Vec<RepeatQueue>,
 }
@@ -62,6 +73,7 @@ impl Delivery {
     pub fn start(
         caches: Vec<Arc<Cache>>,
         shortfall: Shortfall,
+        mirrors: Arc<Mirrors>,
         tasks: &Tasks,
         spool_dir: &Path,
     ) -> Arc<Self> {
@@ -74,6 +86,7 @@ impl Delivery {
         let delivery = Arc::new(Self {
             caches,
             shortfall,
+            mirrors,
             tasks: tasks.clone(),
             repeats,
         });
@@ -85,7 +98,7 @@ impl Delivery {
 
     /// Returns once the parcel is on its way.
     pub async fn send(self: &Arc<Self>, parcel: Parcel, ticket: &Ticket, window: &Window) {
-        let permit = window.admit(parcel.keys.as_bytes().len()).await;
+        let permit = window.admit_keys(parcel.destination, &parcel.keys).await;
         let (this, ticket) = (self.clone(), ticket.clone());
         self.tasks.spawn(async move {
             this.tasks.check(this.deliver(parcel, &ticket).await);
@@ -111,11 +124,20 @@ impl Delivery {
             .await?;
         if !outcome.refused.is_empty() {
             // Their retry, when it succeeds, has repeats of its own.
-            let refused: HashSet<&[u8]> = outcome.refused.iter().map(|it| &*it.key).collect();
-            keys = keys.iter().filter(|key| !refused.contains(key)).collect();
+            let refused = outcome.refused.iter().map(|it| (&*it.key, &*it.argument));
+            let (refused, verb) = (HashSet::<_>::from_iter(refused), destination.verb);
+            let sent = std::mem::take(&mut keys);
+            let rest = sent.pairs(verb).filter(|pair| !refused.contains(pair));
+            rest.for_each(|pair| keys.push_pair(verb, pair));
         }
+        let is_guarded = match destination.verb {
+            Verb::Delete => !outcome.is_unguarded,
+            Verb::DeleteField | Verb::Publish => false,
+            // No application fills these, so only a change that was not yet visible is in doubt.
+            Verb::Refresh { .. } | Verb::Admit => origin.is_proven,
+        };
         for queue in self.repeats.iter().filter(|_| !keys.is_empty()) {
-            if origin.needs_repeat(queue.delay(), !outcome.is_unguarded) {
+            if origin.needs_repeat(queue.delay(), is_guarded) {
                 queue.push(destination, &keys, &ticket.unfinished)?;
             }
         }
@@ -136,7 +158,15 @@ impl Delivery {
         } else {
             Manner::Plain
         };
-        let outcome = cache.delete(to.db, keys, manner).await;
+        let outcome = match to.verb {
+            Verb::Delete => cache.delete(to.db, keys, manner).await,
+            Verb::Refresh { .. } => self.mirrors.refresh(cache, to, keys).await?,
+            verb => {
+                cache
+                    .apply(to.db, verb, &Vec::from_iter(keys.pairs(verb)))
+                    .await
+            }
+        };
         self.shortfall
             .settle(cache, to.db, &outcome, attempts, holds)
             .await?;
@@ -146,9 +176,10 @@ impl Delivery {
     async fn repeat(self: Arc<Self>, queue: usize) -> Result<(), Error> {
         let window = Window::new();
         loop {
-            let (batch, holds) = self.repeats[queue].next().await?;
+            let (mut batch, holds) = self.repeats[queue].next().await?;
+            batch.sort_by_key(|(destination, _)| destination.verb);
             for (destination, keys) in batch {
-                let permit = window.admit(keys.as_bytes().len()).await;
+                let permit = window.admit_keys(destination, &keys).await;
                 let (this, holds) = (self.clone(), holds.clone());
                 self.tasks.spawn(async move {
                     this.tasks

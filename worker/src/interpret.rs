@@ -12,15 +12,18 @@ use unstale_schemas::mapping::Mappings;
 use unstale_schemas::now_ms;
 use unstale_schemas::pattern::printable;
 use unstale_schemas::plan::Planner;
-use unstale_schemas::record::{Deletions, Header, Key, Kind, Subject, Sweep};
+use unstale_schemas::record::{Deletions, Header, Key, Kind, Request, Subject, Sweep, Verb};
 use unstale_schemas::state::{catalog_key, catalog_prefix};
 use unstale_schemas::table::{Table, TableName};
-use unstale_transport::{Lane, Log, Message};
+use unstale_transport::{Lane, Log, Message, Topic};
 
+use crate::cache::OWN_KEY_PREFIX;
 use crate::delivery::{Delivery, Parcel, Window};
 use crate::keys::{Destination, KeyList};
 use crate::ledger::Ticket;
+use crate::lookups::Lookups;
 use crate::metrics::Metrics;
+use crate::mirror::Warmer;
 use crate::repeat::Origin;
 use crate::sweep::{SweepName, Sweeper};
 use crate::sync::lock;
@@ -29,6 +32,8 @@ use crate::work::{Planned, Routes, Scope, Work};
 
 const EXCERPT_BYTES: usize = 1024;
 const CAUSE_BYTES: usize = 256;
+/// The answers to this many are held at once.
+const QUESTIONS_PER_TURN: usize = 32;
 /// No retry is due later than this, whatever the clock of the worker that wrote it said.
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(10);
 
@@ -39,6 +44,8 @@ pub struct Interpreter {
     pub tasks: Tasks,
     pub delivery: Arc<Delivery>,
     pub sweepers: Vec<Arc<Sweeper>>,
+    pub warmer: Arc<Warmer>,
+    pub lookups: Lookups,
     pub sources: Vec<String>,
     pub mappings: watch::Receiver<Arc<Mappings>>,
     pub routes: Mutex<Option<Arc<Routes>>>,
@@ -85,6 +92,7 @@ impl Interpreter {
 
 struct Batch<'a> {
     interpreter: &'a Interpreter,
+    mappings: &'a Mappings,
     planner: Planner<'a>,
     reading: &'a Reading<'a>,
     ticket: &'a Ticket,
@@ -109,6 +117,7 @@ impl<'a> Batch<'a> {
         );
         Self {
             interpreter,
+            mappings: &routes.mappings,
             planner,
             reading,
             ticket,
@@ -126,9 +135,17 @@ impl<'a> Batch<'a> {
     async fn read(&mut self, messages: &[Message]) -> Result<(), Error> {
         let mut in_doubt = BTreeSet::new();
         for message in messages {
-            if let Err(cause) = self.message(message).await {
+            if self.reading.lane.topic == Topic::Retry && message.header.is_empty() {
+                if let Err(cause) = self.request(&message.body).await {
+                    self.set_aside(message, "nothing", &cause).await?;
+                    self.interpreter.log.flush().await?;
+                }
+            } else if let Err(cause) = self.message(message).await {
                 let table = canal::named_table(&message.body);
-                self.set_aside(message, table.as_ref(), &cause).await?;
+                let sweeping = table
+                    .as_ref()
+                    .map_or("every table".into(), TableName::to_string);
+                self.set_aside(message, &sweeping, &cause).await?;
                 in_doubt.insert(table);
             }
         }
@@ -150,7 +167,15 @@ impl<'a> Batch<'a> {
                 self.rows(&header, &Rows::parse(body).map_err(|it| it.to_string())?)
                     .await
             }
-            Kind::Sweep => self.sweep(&serde_json::from_slice(body).map_err(malformed)?),
+            Kind::Sweep => {
+                self.sweep(&serde_json::from_slice(body).map_err(malformed)?)
+                    .await
+            }
+            Kind::Warmed => {
+                let warmed = serde_json::from_slice(body).map_err(malformed)?;
+                let confirmed = self.interpreter.warmer.confirm(&warmed, self.ticket).await;
+                self.interpreter.tasks.check(confirmed);
+            }
             Kind::Deletions => {
                 self.retry(serde_json::from_slice(body).map_err(malformed)?)
                     .await
@@ -172,6 +197,14 @@ impl<'a> Batch<'a> {
         };
         let mut first = 0;
         loop {
+            if self.mappings.has_lookups(&header.source, &rows.table.name) {
+                // What is planned already need not wait for MySQL.
+                self.send().await;
+            }
+            let lookups = &self.interpreter.lookups;
+            let answers = lookups
+                .answer(self.mappings, header, rows, first, QUESTIONS_PER_TURN)
+                .await;
             self.newest_ms = self.newest_ms.max(rows.event_ms);
             let (change, table, source) = (rows.change.name(), &rows.table.name, &header.source);
             self.note_cause(format_args!(
@@ -179,10 +212,13 @@ impl<'a> Batch<'a> {
                 header.position
             ));
             self.is_proven &= header.proven;
-            match self
-                .planner
-                .rows(header, rows, first, catalog, &mut self.work)
-            {
+            match self.planner.with_answers(answers.as_ref()).rows(
+                header,
+                rows,
+                first,
+                catalog,
+                &mut self.work,
+            ) {
                 Some(next) => first = next,
                 None => return,
             }
@@ -190,7 +226,11 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn sweep(&mut self, sweep: &Sweep) {
+    async fn sweep(&mut self, sweep: &Sweep) {
+        let lookups = &self.interpreter.lookups;
+        lookups
+            .describe(self.mappings, &sweep.source, &sweep.table.name)
+            .await;
         let name = SweepName {
             id: sweep.id.clone(),
             table: sweep.table.name.to_string(),
@@ -237,6 +277,35 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// Takes an application's request as a retry that is due now.
+    async fn request(&self, body: &[u8]) -> Result<(), String> {
+        let request: Request = serde_json::from_slice(body).map_err(
+            |_| r#"it is not a request such as {"keys": ["user:1"], "cache": "default", "db": 0}"#,
+        )?;
+        let is_own = |key: &Key| key.as_bytes().starts_with(OWN_KEY_PREFIX.as_bytes());
+        if request.keys.iter().any(is_own) {
+            return Err(format!("it names a key under {OWN_KEY_PREFIX}"));
+        }
+        let mut caches = self.interpreter.delivery.caches.clone();
+        caches.retain(|cache| request.cache.as_ref().is_none_or(|it| *it == cache.name));
+        if caches.is_empty() {
+            return Err("it names a cache that the settings do not have".into());
+        }
+        for cache in caches {
+            let deletions = Deletions {
+                cache: cache.name.clone(),
+                db: request.db.unwrap_or(cache.db()),
+                keys: request.keys.clone(),
+                verb: Verb::Delete,
+                arguments: Vec::new(),
+                attempts: 0,
+                not_before_ms: 0,
+            };
+            self.retry(deletions).await;
+        }
+        Ok(())
+    }
+
     async fn retry(&self, deletions: Deletions) {
         let delivery = &self.interpreter.delivery;
         let Some(index) = delivery
@@ -249,23 +318,21 @@ impl<'a> Batch<'a> {
                 "dropped retries for a cache that is no longer in the settings"
             );
         };
-        let in_scope = |key: &&[u8]| {
-            self.reading
-                .scope
-                .is_none_or(|scope| scope.includes(index, &delivery.caches[index], key))
+        let destination = Destination {
+            cache: index,
+            db: deletions.db,
+            wants_guard: false,
+            verb: deletions.verb,
         };
-        let keys: KeyList = deletions
-            .keys
-            .iter()
-            .map(Key::as_bytes)
-            .filter(in_scope)
-            .collect();
+        let (scope, mut keys) = (self.reading.scope, KeyList::default());
+        for (at, key) in deletions.keys.iter().map(Key::as_bytes).enumerate() {
+            if scope.is_none_or(|it| it.includes(destination, &delivery.caches[index], key)) {
+                let argument = deletions.arguments.get(at).map_or(&[][..], Key::as_bytes);
+                keys.push_pair(deletions.verb, (key, argument));
+            }
+        }
         let parcel = Parcel {
-            destination: Destination {
-                cache: index,
-                db: deletions.db,
-                wants_guard: false,
-            },
+            destination,
             keys,
             attempts: deletions.attempts.min(u32::MAX - 1),
             wait: Duration::from_millis(deletions.not_before_ms.saturating_sub(now_ms()))
@@ -277,17 +344,11 @@ impl<'a> Batch<'a> {
             .await;
     }
 
-    async fn set_aside(
-        &self,
-        message: &Message,
-        table: Option<&TableName>,
-        cause: &str,
-    ) -> Result<(), Error> {
+    async fn set_aside(&self, message: &Message, sweeping: &str, cause: &str) -> Result<(), Error> {
         if self.is_replay() {
             return Ok(());
         }
         let (lane, offset) = (self.reading.lane.to_string(), message.offset);
-        let sweeping = table.map_or("every table".into(), TableName::to_string);
         error!(
             lane,
             offset,
@@ -317,6 +378,8 @@ impl<'a> Batch<'a> {
         for source in &self.interpreter.sources {
             for (_, table) in store.list::<Table>(&catalog_prefix(source))? {
                 if names.contains(&None) || names.contains(&Some(table.name.clone())) {
+                    let lookups = &self.interpreter.lookups;
+                    lookups.describe(self.mappings, source, &table.name).await;
                     self.planner.table(source, &table, |_| true, &mut self.work);
                 }
             }
@@ -325,7 +388,11 @@ impl<'a> Batch<'a> {
     }
 
     async fn send(&mut self) {
-        let Planned { keys, patterns } = self.work.take();
+        let Planned {
+            keys,
+            patterns,
+            warms,
+        } = self.work.take();
         let origin = self.take_origin();
         for (destination, keys) in keys {
             let parcel = Parcel {
@@ -342,6 +409,9 @@ impl<'a> Batch<'a> {
         }
         for (cache, request) in patterns {
             self.interpreter.sweepers[cache].request(request, &origin, self.ticket);
+        }
+        for wanted in warms {
+            (self.interpreter.warmer).request(wanted, origin.is_proven, Some(self.ticket));
         }
     }
 }

@@ -1,6 +1,18 @@
 //! Many keys in one allocation.
 
+use unstale_schemas::record::Verb;
+use unstale_schemas::view::Entry;
+
+/// A key, and its field, member, item or message.
+pub type Pair<'a> = (&'a [u8], &'a [u8]);
+
+pub fn pairs_of(entries: &[Entry]) -> Vec<Pair<'_>> {
+    let pairs = entries.iter().map(|it| (&it.key[..], &it.member[..]));
+    pairs.collect()
+}
+
 /// Keys, each after its length. The bytes can be stored and taken back as they are.
+/// For any verb but deletion, each key is followed by its argument.
 #[derive(Clone, Debug, Default)]
 pub struct KeyList(Vec<u8>);
 
@@ -20,6 +32,21 @@ impl KeyList {
         })
     }
 
+    pub fn push_pair(&mut self, verb: Verb, (key, argument): Pair<'_>) {
+        self.push(key);
+        if !verb.is_delete() {
+            self.push(argument);
+        }
+    }
+
+    pub fn pairs(&self, verb: Verb) -> impl Iterator<Item = Pair<'_>> {
+        let mut items = self.iter();
+        std::iter::from_fn(move || match verb {
+            Verb::Delete => Some((items.next()?, &[][..])),
+            _ => items.next().zip(items.next()),
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -34,14 +61,6 @@ impl KeyList {
     }
 }
 
-impl<'a> FromIterator<&'a [u8]> for KeyList {
-    fn from_iter<T: IntoIterator<Item = &'a [u8]>>(keys: T) -> Self {
-        let mut list = Self::default();
-        keys.into_iter().for_each(|key| list.push(key));
-        list
-    }
-}
-
 /// One database of one cache, the cache given by its place in the settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Destination {
@@ -49,4 +68,5 @@ pub struct Destination {
     pub db: u32,
     /// The rule wants the fill guard, where there is one.
     pub wants_guard: bool,
+    pub verb: Verb,
 }

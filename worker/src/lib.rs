@@ -4,6 +4,7 @@
 //! deletes the exact keys and [`sweep`] the patterns, each three times over to catch late fills.
 //! Whatever a [`cache`] missed, by an outage or by going back in time, becomes a debt in the
 //! lane's [`ledger`], and the lane's [`keeper`] pays it by reading the log again.
+//! Rules with [`lookups`] or a [`mirror`] also read MySQL.
 
 mod cache;
 mod delivery;
@@ -13,13 +14,16 @@ mod keys;
 mod lane;
 mod ledger;
 mod liaison;
+mod lookups;
 mod metrics;
+mod mirror;
 mod repeat;
 mod report;
 mod shortfall;
 mod sweep;
 mod sync;
 mod tasks;
+mod warm;
 mod work;
 mod worker;
 
@@ -28,5 +32,7 @@ pub use cache::{
 };
 pub use cache::{Cached, Sample, Sampler};
 pub use ledger::{Standing, standing};
+pub use lookups::Lookups;
 pub use tasks::Error;
+pub use warm::{Tally, Warm, WarmError};
 pub use worker::{Worker, WorkerOptions};

@@ -41,7 +41,9 @@ pub struct Metrics {
     pub rule_widened: Labelled<Counter>,
     pub rule_shadowed: Labelled<Counter>,
     pub deleted: Labelled<Counter>,
+    pub written: Labelled<Counter>,
     pub sweeps: Counter,
+    pub warms: Counter,
     pub replays: Counter,
     pub retries: Counter,
     pub dead_letters: Counter,
@@ -76,6 +78,17 @@ impl Metrics {
                 "deleted",
                 "cache",
                 "Keys that were cached when they were deleted",
+            ),
+            written: labelled(
+                r,
+                "written",
+                "cache",
+                "Entries of mirrors, items of filters, and messages",
+            ),
+            warms: plain(
+                r,
+                "warms",
+                "Passes started over the tables of a mirror or a filter",
             ),
             sweeps: plain(r, "sweeps", "Sweeps of a table started"),
             replays: plain(

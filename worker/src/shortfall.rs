@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tracing::{error, warn};
 use unstale_schemas::now_ms;
 use unstale_schemas::pattern::printable;
-use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Key, Kind, Subject};
+use unstale_schemas::record::{self, DeadLetter, Deletions, Header, Key, Kind, Subject, Verb};
 use unstale_transport::{Lane, Log, Topic};
 
 use crate::cache::{Cache, Outcome, Refusal};
@@ -39,26 +39,31 @@ impl Shortfall {
         if outcome.deleted > 0 {
             self.metrics.deleted.of(&cache.name).inc_by(outcome.deleted);
         }
+        if outcome.written > 0 {
+            self.metrics.written.of(&cache.name).inc_by(outcome.written);
+        }
         if let Some(places) = &outcome.missed {
             holds.owe(&cache.name, places);
         }
         let room = self.log.max_message_bytes() / RECORD_BYTES_PER_KEY_BYTE;
+        let bytes = |refusal: &Refusal| refusal.key.len() + refusal.argument.len();
         let (refused, too_long): (Vec<_>, Vec<_>) =
-            outcome.refused.iter().partition(|it| it.key.len() < room);
+            outcome.refused.iter().partition(|it| bytes(it) < room);
         too_long.iter().for_each(|it| self.abandon(&cache.name, it));
-        let Some(longest) = refused.iter().map(|it| it.key.len()).max() else {
+        let Some(longest) = refused.iter().map(|it| bytes(it)).max() else {
             return Ok(());
         };
         let keys_per_record = KEY_BYTES_PER_RECORD.min(room) / (longest + 1);
         for refused in refused.chunks(keys_per_record.max(1)) {
-            self.requeue(&cache.name, db, refused, attempts + 1).await?;
+            self.requeue(&cache.name, db, outcome.verb, refused, attempts + 1)
+                .await?;
         }
         self.log.flush().await?;
         Ok(())
     }
 
     /// Failing instead would stop every worker at this key, for good.
-    fn abandon(&self, cache: &str, Refusal { key, cause }: &Refusal) {
+    fn abandon(&self, cache: &str, Refusal { key, cause, .. }: &Refusal) {
         self.metrics.dead_letters.inc();
         error!(
             cache,
@@ -72,6 +77,7 @@ impl Shortfall {
         &self,
         cache: &str,
         db: u32,
+        verb: Verb,
         refused: &[&Refusal],
         attempts: u32,
     ) -> Result<(), Error> {
@@ -86,6 +92,10 @@ impl Shortfall {
             keys: refused
                 .iter()
                 .map(|refusal| Key::new(&refusal.key))
+                .collect(),
+            verb,
+            arguments: (refused.iter().filter(|_| !verb.is_delete()))
+                .map(|refusal| Key::new(&refusal.argument))
                 .collect(),
             attempts,
             not_before_ms: now_ms() + delay.unwrap_or_default().as_millis() as u64,

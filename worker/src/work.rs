@@ -7,12 +7,14 @@ use prometheus_client::metrics::counter::Counter;
 use tracing::info;
 use unstale_schemas::mapping::{Mappings, Mode, Rule};
 use unstale_schemas::pattern::{Pattern, printable};
-use unstale_schemas::plan::{Reach, Sink};
+use unstale_schemas::plan::{Order, Reach, Sink, Warming};
+use unstale_schemas::record::Verb;
 
 use crate::cache::{Cache, Places};
-use crate::keys::{Destination, KeyList};
+use crate::keys::{Destination, KeyList, Pair};
 use crate::metrics::Metrics;
-use crate::sweep::{Job, Request, SweepName};
+use crate::mirror::{Target, Wanted};
+use crate::sweep::{Fields, Job, Request, SweepName};
 
 /// Work is sent on at about this size.
 const FULL_BYTES: usize = 128 * 1024;
@@ -62,6 +64,7 @@ impl Routes {
                     cache: index,
                     db: rule.db.unwrap_or(cache.db()),
                     wants_guard: rule.protection.guard,
+                    verb: Verb::Delete,
                 })
                 .collect(),
             keep: rule.keep.as_slice().into(),
@@ -89,12 +92,10 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn includes(&self, index: usize, cache: &Cache, key: &[u8]) -> bool {
-        index == self.cache
-            && self
-                .places
-                .as_ref()
-                .is_none_or(|it| it.contains(cache.place_of(key)))
+    /// A message announces the keys of every place.
+    pub fn includes(&self, to: Destination, cache: &Cache, key: &[u8]) -> bool {
+        let places = self.places.as_ref().filter(|_| to.verb != Verb::Publish);
+        to.cache == self.cache && places.is_none_or(|it| it.contains(cache.place_of(key)))
     }
 }
 
@@ -103,6 +104,7 @@ pub struct Planned {
     pub keys: Vec<(Destination, KeyList)>,
     /// Each with the index of its cache.
     pub patterns: Vec<(usize, Request)>,
+    pub warms: Vec<Wanted>,
 }
 
 pub struct Work<'a> {
@@ -132,6 +134,7 @@ impl<'a> Work<'a> {
     pub fn take(&mut self) -> Planned {
         self.count_keys();
         self.bytes = 0;
+        self.planned.keys.sort_by_key(|(to, _)| to.verb);
         std::mem::take(&mut self.planned)
     }
 
@@ -151,6 +154,80 @@ impl<'a> Work<'a> {
         }
         (rule.mode == Mode::Live).then_some(route)
     }
+
+    #[inline]
+    fn add_exact(&mut self, rule: &Rule, route: &Route, verb: Verb, pair: Pair<'_>) {
+        if self.uncounted.0 != rule.index {
+            self.count_keys();
+        }
+        self.uncounted = (rule.index, self.uncounted.1 + 1);
+        for &destination in &route.destinations {
+            let to = Destination {
+                verb,
+                ..destination
+            };
+            let cache = &self.routes.caches[to.cache];
+            if self.scope.is_some_and(|it| !it.includes(to, cache, pair.0)) {
+                continue;
+            }
+            self.bytes += pair.0.len() + pair.1.len();
+            let lists = &mut self.planned.keys;
+            let index = lists.iter().position(|(own, _)| *own == to);
+            let index = index.unwrap_or_else(|| {
+                lists.push((to, KeyList::default()));
+                lists.len() - 1
+            });
+            lists[index].1.push_pair(verb, pair);
+        }
+    }
+
+    /// Counts a pattern, and gives the destinations that it is for.
+    fn pattern_goes_to(&mut self, route: &Route, is_widened: bool) -> Vec<Destination> {
+        if self.scope.is_none() {
+            route.patterns.inc();
+            route
+                .widened
+                .inc_by(u64::from(is_widened && self.sweep.is_none()));
+        }
+        let mut destinations = route.destinations.clone();
+        destinations.retain(|to| self.scope.is_none_or(|scope| scope.cache == to.cache));
+        self.bytes += destinations.len() * BYTES_PER_PATTERN;
+        destinations
+    }
+
+    fn add_pattern(&mut self, route: &Route, key: &Reach<'_>, field: Option<&Reach<'_>>) {
+        let last = self.planned.patterns.last().map(|(_, it)| &it.job.whole);
+        let last = last.filter(|whole| ***whole == *key.whole).cloned();
+        let whole = last.unwrap_or_else(|| Arc::new(key.whole.clone()));
+        let is_widened = key.is_widened || field.is_some_and(|it| it.is_widened);
+        for to in self.pattern_goes_to(route, is_widened) {
+            let job = Job {
+                db: to.db,
+                pattern: key.pattern.clone(),
+                keep: route.keep.clone(),
+                whole: whole.clone(),
+                // The guard knows only whole keys.
+                wants_guard: to.wants_guard && field.is_none(),
+                places: self.scope.and_then(|scope| scope.places.clone()),
+                fields: field.map(|it| Fields::new(&it.pattern, it.whole)),
+            };
+            let sweep = self.sweep.clone();
+            self.planned
+                .patterns
+                .push((to.cache, Request { job, sweep }));
+        }
+    }
+
+    fn add_warming(&mut self, rule: &Rule, route: &Route, warming: &Warming<'_>) {
+        for to in self.pattern_goes_to(route, true) {
+            self.planned.warms.push(Wanted {
+                cache: to.cache,
+                rule: rule.id,
+                target: Target::new(rule, warming),
+                sweep: self.sweep.as_ref().map(|sweep| sweep.id.clone()),
+            });
+        }
+    }
 }
 
 impl Sink for Work<'_> {
@@ -159,79 +236,29 @@ impl Sink for Work<'_> {
     }
 
     fn key(&mut self, rule: &Rule, key: &[u8]) {
-        let Some(route) = self.route(rule, || printable(key)) else {
-            return;
-        };
-        if self.uncounted.0 != rule.index {
-            self.count_keys();
-        }
-        self.uncounted = (rule.index, self.uncounted.1 + 1);
-        for &destination in &route.destinations {
-            let cache = &self.routes.caches[destination.cache];
-            if self
-                .scope
-                .is_some_and(|scope| !scope.includes(destination.cache, cache, key))
-            {
-                continue;
-            }
-            self.bytes += key.len();
-            match self
-                .planned
-                .keys
-                .iter_mut()
-                .find(|(own, _)| *own == destination)
-            {
-                Some((_, keys)) => keys.push(key),
-                None => self
-                    .planned
-                    .keys
-                    .push((destination, KeyList::from_iter([key]))),
-            }
+        if let Some(route) = self.route(rule, || printable(key)) {
+            self.add_exact(rule, route, Verb::Delete, (key, &[]));
         }
     }
 
     fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
-        let Some(route) = self.route(rule, || reach.pattern.to_string()) else {
+        if let Some(route) = self.route(rule, || reach.pattern.to_string()) {
+            self.add_pattern(route, &reach, None);
+        }
+    }
+
+    fn order(&mut self, rule: &Rule, order: Order<'_>) {
+        let Some(route) = self.route(rule, || order.to_string()) else {
             return;
         };
-        if self.scope.is_none() {
-            route.patterns.inc();
-            route
-                .widened
-                .inc_by(u64::from(reach.is_widened && self.sweep.is_none()));
-        }
-        let last = self
-            .planned
-            .patterns
-            .last()
-            .map(|(_, request)| &request.job.whole);
-        let last = last.filter(|whole| ***whole == *reach.whole).cloned();
-        let whole = last.unwrap_or_else(|| Arc::new(reach.whole.clone()));
-        for &Destination {
-            cache,
-            db,
-            wants_guard,
-        } in &route.destinations
-        {
-            if self.scope.is_some_and(|scope| scope.cache != cache) {
-                continue;
-            }
-            let job = Job {
-                db,
-                pattern: reach.pattern.clone(),
-                keep: route.keep.clone(),
-                whole: whole.clone(),
-                wants_guard,
-                places: self.scope.and_then(|scope| scope.places.clone()),
-            };
-            self.bytes += BYTES_PER_PATTERN;
-            self.planned.patterns.push((
-                cache,
-                Request {
-                    job,
-                    sweep: self.sweep.clone(),
-                },
-            ));
+        match order {
+            Order::Exact {
+                verb,
+                key,
+                argument,
+            } => self.add_exact(rule, route, verb, (key, argument)),
+            Order::Fields { key, field } => self.add_pattern(route, &key, Some(&field)),
+            Order::Warm(warming) => self.add_warming(rule, route, &warming),
         }
     }
 }

@@ -11,17 +11,21 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use unstale_schemas::mapping::Mappings;
-use unstale_transport::Log;
+use unstale_schemas::sql::Databases;
+use unstale_transport::{Log, Topic};
 
 use crate::cache::{Cache, CacheOptions};
 use crate::delivery::Delivery;
 use crate::interpret::Interpreter;
-use crate::lane::{TOPICS, TopicReader};
+use crate::lane::{Assignment, TOPICS, TopicReader};
 use crate::liaison::{GuardStats, Liaison};
+use crate::lookups::Lookups;
 use crate::metrics::Metrics;
+use crate::mirror::{Mirrors, Warmer};
 use crate::report::{Readiness, Reporter};
 use crate::shortfall::Shortfall;
 use crate::sweep::Sweeper;
+use crate::sync::lock;
 use crate::tasks::{Error, Tasks};
 
 /// A broker that is down cannot take the last offsets, and the next worker needs none.
@@ -35,10 +39,18 @@ pub struct WorkerOptions {
     /// The names of the sources.
     pub sources: Vec<String>,
     pub caches: Vec<CacheOptions>,
+    /// Asked only by lookups, mirrors and Bloom filters.
+    pub databases: Arc<dyn Databases>,
     /// Where repeated deletions wait when there are many.
     pub spool_dir: PathBuf,
     /// The time between progress lines.
     pub log_interval: Duration,
+}
+
+impl WorkerOptions {
+    pub(crate) fn deployment_digest(&self) -> String {
+        format!("{:x}", Md5::digest(&self.deployment))[..12].to_owned()
+    }
 }
 
 pub struct Worker {
@@ -122,9 +134,13 @@ impl Worker {
             metrics: metrics.clone(),
         };
         let sweeper = |cache: &Arc<Cache>| Sweeper::start(cache.clone(), shortfall.clone(), tasks);
+        let (databases, sources) = (options.databases.clone(), options.sources.clone());
+        let mirrors = Mirrors::new(databases, mappings.clone(), log.clone(), sources);
         let interpreter = Arc::new(Interpreter {
+            warmer: Warmer::new(mirrors.clone(), caches.clone(), shortfall.clone(), tasks),
+            lookups: Lookups::new(options.databases),
             sweepers: caches.iter().map(sweeper).collect(),
-            delivery: Delivery::start(caches, shortfall, tasks, &options.spool_dir),
+            delivery: Delivery::start(caches, shortfall, mirrors, tasks, &options.spool_dir),
             log,
             metrics,
             tasks: tasks.clone(),
@@ -132,7 +148,10 @@ impl Worker {
             mappings,
             routes: Mutex::new(None),
         });
-        let assignment = Arc::new(Mutex::default());
+        let assignment = Arc::new(Mutex::new(Assignment::default()));
+        let lanes = assignment.clone();
+        let has_control = move || lock(&lanes).keepers.contains_key(&Topic::Control.lane(0));
+        tasks.spawn(interpreter.warmer.clone().watch_filters(has_control));
         let reporter = Reporter::new(interpreter.clone(), assignment.clone(), readiness);
         tasks.spawn(reporter.run(options.log_interval));
         let readers = TOPICS.map(|topic| {
@@ -161,7 +180,7 @@ async fn connect(
     liaison: impl FnOnce(Vec<Arc<Cache>>) -> Liaison,
     tasks: &Tasks,
 ) -> Result<Vec<Arc<Cache>>, Error> {
-    let deployment = &format!("{:x}", Md5::digest(&options.deployment))[..12];
+    let deployment = &options.deployment_digest();
     let opened = options
         .caches
         .iter()

@@ -138,7 +138,17 @@ impl Catalog {
             (Some(old), Some(new)) => !was_ahead && old.keeps_values(new, column),
             _ => false,
         };
-        let rewrites = impact.effects.rows || !impact.effects.rewritten.iter().all(keeps);
+        let is_copied = new
+            .interest
+            .as_ref()
+            .is_some_and(|it| it.copies_all_columns);
+        let names = |entry: &Entry| {
+            let columns = entry.definition()?.layout.columns.iter();
+            Some(Vec::from_iter(columns.map(|column| column.name.clone())))
+        };
+        let outgrows_mirror = is_copied && existed && (was_ahead || names(old) != names(new));
+        let rewrites =
+            impact.effects.rows || outgrows_mirror || !impact.effects.rewritten.iter().all(keeps);
         match (impact.left && existed, impact.arrived) {
             (true, true) if !rewrites => Some(Reason::Swap),
             (false, false) if !rewrites => None,

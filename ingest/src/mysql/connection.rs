@@ -5,6 +5,7 @@ use std::{future::Future, path::Path, time::Duration};
 use mysql_async::{
     ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts, Value, prelude::Queryable,
 };
+pub(super) use unstale_schemas::sql::quoted;
 
 use crate::{
     error::{Error, Result},
@@ -254,10 +255,6 @@ pub(super) fn texts<const N: usize>(row: &Row) -> [String; N] {
         Some(Value::UInt(number)) => number.to_string(),
         _ => String::new(),
     })
-}
-
-pub(super) fn quoted(identifier: &str) -> String {
-    format!("`{}`", identifier.replace('`', "``"))
 }
 
 pub(super) async fn within<T>(

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, btree_map};
 
 use mysql_async::Value;
 use serde::{Deserialize, Serialize};
+pub(crate) use unstale_schemas::sql::qualified;
 use unstale_schemas::table::{TableName, same_name};
 
 use super::{
-    connection::{Connection, quoted, texts},
+    connection::{Connection, texts},
     foreign_key::{ForeignKey, foreign_keys},
 };
 use crate::{
@@ -100,10 +101,6 @@ fn contains_type(wide: &str, narrow: &str) -> bool {
             rung(name).is_some() && rung(wide_name) >= rung(name)
         }),
     }
-}
-
-pub(crate) fn qualified(name: &TableName) -> String {
-    format!("{}.{}", quoted(&name.database), quoted(&name.table))
 }
 
 /// A name as the server compares it.

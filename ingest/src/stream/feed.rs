@@ -41,6 +41,9 @@ struct Own {
     width: usize,
     /// For whole rows: a hasher that has seen the table's name, and the primary key's slots.
     partitioner: Option<(crc32fast::Hasher, Vec<usize>)>,
+    /// The layout's columns that are [`paged_by`], and all its columns.
+    paged_by: Vec<usize>,
+    everything: Vec<usize>,
 }
 
 struct Descendant {
@@ -249,7 +252,11 @@ impl Own {
         let names = layout.columns.iter().map(|column| column.name.clone());
         let tells_changed = interest.needs_changed && entry.lost_column(layout).is_none();
         let names = tells_changed.then(|| names.collect());
+        let everything = Vec::from_iter(0..layout.columns.len());
+        let is_paged_by = |at: &usize| paged_by(entry, &layout.columns[*at].name);
         Some(Self {
+            paged_by: everything.iter().copied().filter(is_paged_by).collect(),
+            everything,
             width: published.len(),
             outlet: Outlet::new(entry, published, Topic::Changes, names),
             partitioner,
@@ -277,11 +284,12 @@ impl Own {
             }
             hasher.finalize() % output.batch.partitions
         });
+        let has_moved = self.paged_by.iter().any(|at| changed.contains(at));
         let row = RowChange {
             change,
             before,
             cells: &mut cells[..self.width],
-            changed,
+            changed: if has_moved { &self.everything } else { changed },
             partition,
             event_ms: output.event_ms,
         };
@@ -315,7 +323,8 @@ impl Descendant {
         let is_plain = (definition.traits)
             .iter()
             .all(|it| matches!(&*it.generator, "" | "auto_increment"));
-        let tells_changed = is_plain && entry.lost_column(&definition.layout).is_none();
+        let moves = cascade.columns.keys().any(|name| paged_by(entry, name));
+        let tells_changed = is_plain && !moves && entry.lost_column(&definition.layout).is_none();
         let names = tells_changed.then(|| cascade.columns.keys().cloned().collect());
         Some(Self {
             outlet: Outlet::new(entry, columns, Topic::Control, names),
@@ -423,4 +432,11 @@ impl Outlet {
 
 fn primary_key(entry: &Entry) -> &[String] {
     entry.definition().map_or(&[], |it| &it.primary_key)
+}
+
+/// Whether a change to this column can move a row behind a pass that is copying its table. Such an
+/// update counts as changing everything, or neither the pass nor the stream would bring the row.
+fn paged_by(entry: &Entry, column: &str) -> bool {
+    entry.interest.as_ref().is_some_and(|it| it.is_copied)
+        && primary_key(entry).iter().any(|it| same_name(it, column))
 }

@@ -9,6 +9,18 @@ pub(super) fn string(text: &str) -> Option<Vec<u8>> {
     Some([STRING_START, &length.to_be_bytes(), &text].concat())
 }
 
+pub(super) fn read_string(stream: &[u8]) -> Option<String> {
+    let mut bytes = stream.strip_prefix(STRING_START)?.get(2..)?.iter();
+    let mut units = Vec::new();
+    while let Some(&first) = bytes.next() {
+        let length = first.leading_ones().min(3) as usize;
+        let start = u16::from(first & (0x7f >> length));
+        let later = bytes.by_ref().take(length.saturating_sub(1));
+        units.push(later.fold(start, |unit, byte| (unit << 6) | u16::from(byte & 0x3f)));
+    }
+    String::from_utf16(&units).ok()
+}
+
 /// UTF-8 of each UTF-16 unit, with no zero byte.
 pub(super) fn modified_utf8(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
@@ -46,6 +58,14 @@ impl Number {
         let number =
             b"\0\x05valuexr\0\x10java.lang.Number\x86\xac\x95\x1d\x0b\x94\xe0\x8b\x02\0\0xp";
         [b"\xac\xed\x00\x05sr\0", class, number].concat()
+    }
+
+    pub fn read(self, stream: &[u8]) -> Option<i64> {
+        let value = stream.strip_prefix(self.start().as_slice())?;
+        Some(match self {
+            Self::Long => i64::from_be_bytes(value.try_into().ok()?),
+            Self::Integer => i32::from_be_bytes(value.try_into().ok()?).into(),
+        })
     }
 
     pub fn serialize(self, number: i64) -> Option<Vec<u8>> {

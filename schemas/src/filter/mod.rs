@@ -5,6 +5,7 @@ mod java;
 mod json_path;
 mod parse;
 mod shape;
+mod undo;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
@@ -208,11 +209,15 @@ fn whole_part(number: &str) -> Option<i128> {
 }
 
 /// Takes 16 bytes, or 32 hex digits with or without dashes.
-fn dashed_uuid(value: &[u8], swaps: bool) -> Option<String> {
-    let mut bytes: [u8; 16] = value.try_into().ok().or_else(|| {
+fn uuid_bytes(value: &[u8]) -> Option<[u8; 16]> {
+    value.try_into().ok().or_else(|| {
         let digits: Vec<u8> = value.iter().copied().filter(|&it| it != b'-').collect();
         hex::decode(digits).ok()?.try_into().ok()
-    })?;
+    })
+}
+
+fn dashed_uuid(value: &[u8], swaps: bool) -> Option<String> {
+    let mut bytes = uuid_bytes(value)?;
     if swaps {
         // UUID_TO_BIN(x, 1) stores the three parts of the time in reverse.
         bytes[..8].rotate_left(4);

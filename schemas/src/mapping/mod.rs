@@ -1,5 +1,11 @@
 //! Mapping files: which keys belong to which tables.
 
+mod action;
+mod compiler;
+mod condition;
+mod lookup;
+mod mirror;
+mod rivals;
 mod rule;
 mod table_pattern;
 mod verify;
@@ -13,9 +19,13 @@ use crate::problem::{Problem, SourceFile};
 use crate::state::Published;
 use crate::table::{TableName, same_name};
 use crate::template::Wrapping;
-use rule::{Condition, RuleText, compile_wrapping};
+pub use action::{Action, Bloom};
+pub use condition::Test;
+pub use lookup::{Lookup, NoRow};
+pub use mirror::{Form, Mirror};
+use rule::{Condition, RuleText};
 pub use rule::{Mode, Rule};
-pub use table_pattern::{Captures, TablePattern};
+pub use table_pattern::{Captures, TablePattern, captured};
 pub use verify::Inventory;
 
 #[derive(Deserialize)]
@@ -37,6 +47,10 @@ pub struct Interest {
     pub minded: BTreeSet<String>,
     /// Some rule asks which columns an update changed.
     pub needs_changed: bool,
+    /// A mirror or a filter reads the table in the order of its primary key.
+    pub is_copied: bool,
+    /// Some mirror holds every column, so a new one changes its values.
+    pub copies_all_columns: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,6 +59,9 @@ pub struct Mappings {
     /// The rules that name one table, by that name in lower case.
     named: HashMap<TableName, Vec<usize>>,
     patterned: Vec<usize>,
+    /// The live rules that have a mirror or a filter, by their ids.
+    copies: HashMap<u64, usize>,
+    has_lookups: bool,
 }
 
 impl Mappings {
@@ -55,7 +72,7 @@ impl Mappings {
         for file in files {
             let parsed = file.parse_toml::<FileText>().and_then(|text| {
                 let none = Wrapping::default();
-                let shared = compile_wrapping(&text.prefix, &text.encode, &none, file)?;
+                let shared = compiler::wrapping(&text.prefix, &text.encode, &none, file)?;
                 Ok((text.rule, shared))
             });
             let Ok((texts, shared)) = parsed.map_err(|problem| problems.push(problem)) else {
@@ -68,6 +85,7 @@ impl Mappings {
                 }
             }
         }
+        problems.extend(rivals::problems(&mappings));
         if problems.is_empty() {
             Ok(mappings)
         } else {
@@ -84,7 +102,27 @@ impl Mappings {
                 .push(rule.index),
             None => self.patterned.push(rule.index),
         }
+        if rule.copy().is_some() && rule.mode == Mode::Live {
+            self.copies.insert(rule.id, rule.index);
+        }
+        self.has_lookups |= rule.lookup.is_some();
         self.rules.push(rule);
+    }
+
+    pub fn has_lookups(&self, source: &str, table: &TableName) -> bool {
+        let mut rules = self.has_lookups.then(|| self.rules_for(source, table));
+        rules.iter_mut().flatten().any(|it| it.0.lookup.is_some())
+    }
+
+    /// The live rules that have a mirror or a filter.
+    pub fn copying(&self) -> impl Iterator<Item = &Rule> {
+        let rules = self.rules.iter();
+        rules.filter(|rule| rule.copy().is_some() && rule.mode == Mode::Live)
+    }
+
+    /// One of [`copying`](Self::copying), by its id.
+    pub fn copier(&self, id: u64) -> Option<&Rule> {
+        self.copies.get(&id).map(|&index| &self.rules[index])
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -116,7 +154,10 @@ impl Mappings {
                 let names = listed.iter().map(|name| name.get_ref().to_lowercase());
                 interest.minded.extend(names);
             }
-            for (column, _) in rule.key_columns() {
+            interest.needs_changed |= rule.bloom().is_some();
+            interest.is_copied |= rule.copy().is_some();
+            interest.copies_all_columns |= rule.mirror().is_some_and(Mirror::copies_all_columns);
+            for (column, _) in rule.key_columns().filter(|(it, _)| !rule.looks_up(it)) {
                 let stops = interest
                     .columns
                     .entry(column.name.to_lowercase())

@@ -1,19 +1,23 @@
 //! One `[[rule]]` of a mapping file: how it is written, and what it means.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use super::TablePattern;
+use super::action::{Action, Bloom, BloomText, FieldText, PublishText};
+use super::compiler::{Compiler, wrapping};
+use super::condition::Test;
+use super::lookup::{Lookup, LookupText};
+use super::mirror::{Mirror, MirrorText};
 use crate::duration::parse_duration;
-use crate::filter::Chain;
 use crate::guard::Protection;
 use crate::pattern::Pattern;
 use crate::problem::{Problem, SourceFile};
-use crate::table::same_name;
-use crate::template::{KeyTemplate, Placeholder, Wrapping};
+use crate::table::{Column, digest, same_name};
+use crate::template::{KeyTemplate, Wrapping};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,11 +54,26 @@ pub(super) struct RuleText {
     max_ttl: Option<Spanned<String>>,
     grace: Option<Spanned<String>>,
     max_staleness: Option<Spanned<String>>,
-    delete_field: Option<Spanned<IgnoredAny>>,
-    r#where: Option<Spanned<IgnoredAny>>,
-    lookup: Option<Spanned<IgnoredAny>>,
-    mirror: Option<Spanned<IgnoredAny>>,
-    bloom: Option<Spanned<IgnoredAny>>,
+    #[serde(default)]
+    delete_field: Vec<FieldText>,
+    #[serde(default)]
+    publish: Vec<PublishText>,
+    #[serde(default)]
+    r#where: BTreeMap<String, Spanned<toml::Value>>,
+    lookup: Option<LookupText>,
+    mirror: Option<MirrorText>,
+    bloom: Option<BloomText>,
+}
+
+/// A column whose values the rule needs from each change.
+#[derive(Debug)]
+pub(super) struct Input {
+    pub name: String,
+    /// The separators at which a sweep takes its values to stop.
+    pub stops: Vec<u8>,
+    /// It is in a template, where a lookup may be what gives it.
+    pub is_templated: bool,
+    span: Range<usize>,
 }
 
 /// Which updates a rule acts on.
@@ -69,6 +88,8 @@ pub(super) enum Condition {
 pub struct Rule {
     /// Its place among all the rules of its [`Mappings`](super::Mappings).
     pub index: usize,
+    /// Names its mirror or filter in work that is queued, whichever process and file it is read by.
+    pub id: u64,
     /// For logs and metrics: its `name`, or else its table.
     pub name: String,
     pub table: Spanned<TablePattern>,
@@ -79,13 +100,19 @@ pub struct Rule {
     /// `None` means the database in the cache's URL.
     pub db: Option<u32>,
     pub mode: Mode,
+    /// The keys that it deletes.
     pub templates: Vec<Spanned<KeyTemplate>>,
+    pub actions: Vec<Action>,
+    /// Its `where`.
+    pub tests: Vec<Test>,
+    pub lookup: Option<Lookup>,
     /// Keys that fit a template and are not the rule's all the same.
     pub keep: Vec<Pattern>,
     pub sweeps_on_swap: bool,
     pub protection: Protection,
     pub(super) condition: Condition,
     pub(super) file: SourceFile,
+    inputs: Vec<Input>,
 }
 
 impl Rule {
@@ -95,45 +122,151 @@ impl Rule {
         shared: &Wrapping,
         file: &SourceFile,
     ) -> Result<Self, Problem> {
-        text.refuse_unbuilt(file)?;
         let table = TablePattern::parse(text.table.get_ref())
             .map_err(|error| file.problem(text.table.span(), error.to_string()))?;
-        if text.delete.is_empty() {
-            let problem = file.problem(text.table.span(), "this rule deletes nothing");
-            return Err(problem.with_help(r#"list its keys, as in `delete = ["product:{id}"]`"#));
-        }
-        let wrapping = compile_wrapping(&text.prefix, &text.encode, shared, file)?;
-        let templates = text.delete.iter();
-        let templates = templates
-            .map(|template| compile_template(template, &wrapping, text.claims_database, file));
-        Ok(Self {
+        let compiler = &Compiler {
+            file,
+            table: &table,
+            wrapping: wrapping(&text.prefix, &text.encode, shared, file)?,
+            claims_database: text.claims_database,
+        };
+        let templates = text.delete.iter().map(|template| compiler.key(template));
+        let tests = (text.r#where.iter()).map(|(name, it)| Test::compile(name.clone(), it, file));
+        let lookup = text.lookup.as_ref().map(|it| Lookup::compile(it, compiler));
+        let keep = text.keep.iter().map(|glob| Pattern::from_glob(glob));
+        let mut rule = Self {
             index,
+            id: 0,
+            templates: templates.collect::<Result<_, _>>()?,
+            actions: text.actions(compiler)?,
+            tests: tests.collect::<Result<_, _>>()?,
+            lookup: lookup.transpose()?,
+            keep: keep.map(|it| compiler.wrapping.around(it)).collect(),
             protection: text.protection(file)?,
             name: text.name.unwrap_or_else(|| table.as_str().to_owned()),
-            templates: templates.collect::<Result<_, _>>()?,
             table: Spanned::new(text.table.span(), table),
             source: text.source,
             cache: text.cache,
             db: text.db,
             mode: text.mode,
-            keep: text
-                .keep
-                .iter()
-                .map(|glob| wrapping.around(Pattern::from_glob(glob)))
-                .collect(),
             sweeps_on_swap: text.sweep_on_swap.unwrap_or(true),
             condition: compile_condition(text.when_changed, text.ignore_changes, file)?,
             file: file.clone(),
+            inputs: Vec::new(),
+        };
+        (rule.id, rule.inputs) = (rule.find_id(), rule.find_inputs());
+        rule.misuse().map_or(Ok(rule), Err)
+    }
+
+    fn find_id(&self) -> u64 {
+        let Some((key, member)) = self.copy().map(Action::templates) else {
+            return 0;
+        };
+        let texts = [Some(key), member].map(|it| Some(it?.get_ref().as_str()));
+        let names = [&self.source, &self.cache].map(|it| Some(it.as_ref()?.get_ref()));
+        digest(&(self.table.get_ref().as_str(), names, self.db, texts))
+    }
+
+    fn find_inputs(&self) -> Vec<Input> {
+        let mut templates = Vec::from_iter(self.templates.iter().map(|it| (it, true)));
+        for action in &self.actions {
+            let (key, argument) = action.templates();
+            let is_swept = matches!(action, Action::DeleteField { .. } | Action::Mirror(_));
+            templates.extend([key].into_iter().chain(argument).map(|it| (it, is_swept)));
+        }
+        let plain = |name: &str, span| Input {
+            name: name.to_owned(),
+            stops: Vec::new(),
+            is_templated: false,
+            span,
+        };
+        let mut inputs = Vec::new();
+        for (template, is_swept) in templates {
+            inputs.extend(template.get_ref().placeholders().iter().map(|it| Input {
+                stops: if is_swept {
+                    it.stops.clone()
+                } else {
+                    Vec::new()
+                },
+                is_templated: true,
+                ..plain(&it.name, template.span())
+            }));
+        }
+        inputs.extend(
+            self.tests
+                .iter()
+                .map(|it| plain(&it.column, it.span.clone())),
+        );
+        if let Some(Lookup { query, .. }) = &self.lookup {
+            inputs.extend(
+                query
+                    .get_ref()
+                    .parameters()
+                    .map(|it| plain(it, query.span())),
+            );
+        }
+        inputs.retain(|input| !self.table.get_ref().has_capture(&input.name));
+        inputs
+    }
+
+    /// Settings that are each right, and make no sense together.
+    fn misuse(&self) -> Option<Problem> {
+        let jobs = [
+            self.mirror().is_some(),
+            self.bloom().is_some(),
+            self.lookup.is_some(),
+        ];
+        let (cause, mend) = if self.templates.is_empty() && self.actions.is_empty() {
+            let mend = r#"list its keys, as in `delete = ["product:{id}"]`"#;
+            ("this rule deletes nothing".to_owned(), mend)
+        } else if jobs.into_iter().filter(|&it| it).count() > 1 {
+            let cause = "a rule takes only one of `mirror`, `bloom` and `lookup`";
+            (cause.to_owned(), "give each a [[rule]] of its own")
+        } else {
+            let option = self
+                .protection
+                .server_option()
+                .filter(|_| self.templates.is_empty())?;
+            (
+                format!("`{option}` is for the keys of `delete`"),
+                "remove it",
+            )
+        };
+        Some(self.file.problem(self.table.span(), cause).with_help(mend))
+    }
+
+    /// Its mirror or its Bloom filter.
+    pub fn copy(&self) -> Option<&Action> {
+        let mut actions = self.actions.iter();
+        actions.find(|action| matches!(action, Action::Mirror(_) | Action::Bloom(_)))
+    }
+
+    pub fn mirror(&self) -> Option<&Mirror> {
+        self.actions.iter().find_map(|action| match action {
+            Action::Mirror(mirror) => Some(&**mirror),
+            _ => None,
         })
+    }
+
+    pub fn bloom(&self) -> Option<&Bloom> {
+        self.actions.iter().find_map(|action| match action {
+            Action::Bloom(bloom) => Some(bloom),
+            _ => None,
+        })
+    }
+
+    /// Whether a worker needs an account in MySQL for it.
+    pub fn reads_database(&self) -> bool {
+        self.lookup.is_some() || self.copy().is_some()
     }
 
     /// Where it is written, as `file:line`.
     pub fn location(&self) -> String {
-        format!(
-            "{}:{}",
-            self.file.name(),
-            self.file.line_of(self.table.span().start)
-        )
+        self.location_of(self.table.span())
+    }
+
+    pub fn location_of(&self, span: Range<usize>) -> String {
+        format!("{}:{}", self.file.name(), self.file.line_of(span.start))
     }
 
     /// A message with no source may come from any.
@@ -153,16 +286,22 @@ impl Rule {
         self.keep.iter().any(|pattern| pattern.matches(key))
     }
 
-    /// The placeholders that stand for columns, each with the span of its template.
-    pub(super) fn key_columns(&self) -> impl Iterator<Item = (&Placeholder, Range<usize>)> {
-        let all = self.templates.iter().flat_map(|template| {
-            let placeholders = template.get_ref().placeholders().iter();
-            placeholders.map(|placeholder| (placeholder, template.span()))
-        });
-        all.filter(|(placeholder, _)| {
-            let mut captures = self.table.get_ref().capture_names();
-            !captures.any(|capture| same_name(capture, &placeholder.name))
-        })
+    /// The columns that it needs from each change, each with the place where it is named.
+    pub(super) fn key_columns(&self) -> impl Iterator<Item = (&Input, Range<usize>)> {
+        self.inputs.iter().map(|input| (input, input.span.clone()))
+    }
+
+    /// Whether its lookup is known to give this value, so that the table need not.
+    pub(super) fn looks_up(&self, input: &Input) -> bool {
+        let columns = self.lookup.as_ref().and_then(Lookup::columns);
+        let gives = |it: &Column| input.is_templated && same_name(&it.name, &input.name);
+        columns.is_some_and(|columns| columns.iter().any(gives))
+    }
+
+    /// Whether any of these columns has a part in its templates, `where` or lookup.
+    pub fn uses_any(&self, columns: &[String]) -> bool {
+        let is_used = |name: &String| self.inputs.iter().any(|it| same_name(&it.name, name));
+        columns.iter().any(is_used)
     }
 
     /// Whether an update of these columns matters. One that moves a key always does.
@@ -172,20 +311,13 @@ impl Rule {
                 .iter()
                 .any(|column| same_name(column.get_ref(), name))
         };
-        let is_in_key = |name: &str| {
-            self.key_columns()
-                .any(|(key, _)| same_name(&key.name, name))
-        };
-        let mut changed = changed.iter();
-        match &self.condition {
+        let mut names = changed.iter();
+        let is_listed_for = match &self.condition {
             Condition::Always => true,
-            Condition::WhenChanged(listed) => {
-                changed.any(|name| lists(listed, name) || is_in_key(name))
-            }
-            Condition::IgnoreChanges(listed) => {
-                changed.any(|name| !lists(listed, name) || is_in_key(name))
-            }
-        }
+            Condition::WhenChanged(listed) => names.any(|name| lists(listed, name)),
+            Condition::IgnoreChanges(listed) => names.any(|name| !lists(listed, name)),
+        };
+        is_listed_for || self.uses_any(changed)
     }
 }
 
@@ -227,60 +359,14 @@ impl RuleText {
         })
     }
 
-    fn refuse_unbuilt(&self, file: &SourceFile) -> Result<(), Problem> {
-        let unbuilt = [
-            ("delete_field", &self.delete_field),
-            ("where", &self.r#where),
-            ("lookup", &self.lookup),
-            ("mirror", &self.mirror),
-            ("bloom", &self.bloom),
-        ];
-        for (name, value) in unbuilt {
-            if let Some(value) = value {
-                let message = format!("`{name}` is not supported by this version");
-                return Err(file.problem(value.span(), message).with_help("remove it"));
-            }
-        }
-        Ok(())
+    fn actions(&self, compiler: &Compiler<'_>) -> Result<Vec<Action>, Problem> {
+        let mirror = |text: &MirrorText| Ok(Action::Mirror(text.compile(compiler)?.into()));
+        (self.delete_field.iter().map(|it| it.compile(compiler)))
+            .chain(self.mirror.iter().map(mirror))
+            .chain(self.bloom.iter().map(|it| it.compile(compiler)))
+            .chain(self.publish.iter().map(|it| it.compile(compiler)))
+            .collect()
     }
-}
-
-/// What is left out is as in `shared`, and an empty text stands for none.
-pub(super) fn compile_wrapping(
-    prefix: &Option<Spanned<String>>,
-    encode: &Option<Spanned<String>>,
-    shared: &Wrapping,
-    file: &SourceFile,
-) -> Result<Wrapping, Problem> {
-    let mut wrapping = shared.clone();
-    if let Some(prefix) = prefix {
-        wrapping.prefix = KeyTemplate::parse(prefix.get_ref())
-            .map_err(|error| file.problem(prefix.span(), error.to_string()))?;
-    }
-    if let Some(encode) = encode {
-        wrapping.encode = match encode.get_ref().as_str() {
-            "" => Chain::default(),
-            text => Chain::parse(text)
-                .map_err(|error| file.problem(encode.span(), error.to_string()))?,
-        };
-    }
-    Ok(wrapping)
-}
-
-fn compile_template(
-    text: &Spanned<String>,
-    wrapping: &Wrapping,
-    claims_database: bool,
-    file: &SourceFile,
-) -> Result<Spanned<KeyTemplate>, Problem> {
-    let template = KeyTemplate::parse_within(text.get_ref(), wrapping)
-        .map_err(|error| file.problem(text.span(), error.to_string()))?;
-    if !template.has_literal_text() && !claims_database {
-        let message = "this template has no literal text, so it claims the whole database";
-        let help = "add the prefix that its keys have, or set `claims_database = true` on the rule";
-        return Err(file.problem(text.span(), message).with_help(help));
-    }
-    Ok(Spanned::new(text.span(), template))
 }
 
 fn compile_condition(

@@ -36,6 +36,11 @@ pub struct TablePattern {
 /// The text that each capture took from a table's name.
 pub type Captures<'a> = Vec<(&'a str, &'a str)>;
 
+pub fn captured<'a>(captures: &[(&str, &'a str)], name: &str) -> Option<&'a str> {
+    let found = captures.iter().find(|(own, _)| same_name(own, name));
+    found.map(|(_, text)| *text)
+}
+
 impl TablePattern {
     pub fn parse(text: &str) -> Result<Self, TablePatternError> {
         let halves = text.trim().split_once('.');
@@ -80,6 +85,10 @@ impl TablePattern {
                 Piece::Gap { capture, .. } => capture.as_deref(),
                 Piece::Text(_) => None,
             })
+    }
+
+    pub fn has_capture(&self, name: &str) -> bool {
+        self.capture_names().any(|own| same_name(own, name))
     }
 
     /// Matches in any letter case. Each capture takes the least that lets the rest match.

@@ -5,6 +5,7 @@ use toml::Spanned;
 use super::{Condition, Mappings, Rule};
 use crate::problem::Problem;
 use crate::table::{Table, TableName};
+use crate::value::ColumnType;
 
 /// What one source has.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +58,12 @@ impl Mappings {
             .iter()
             .filter_map(|rule| match matched[rule.index].as_slice() {
                 [] => Some(missing_table(rule, inventories, was_dropped[rule.index])),
-                tables => tables.iter().find_map(|table| column_problem(rule, table)),
+                tables => tables.iter().find_map(|table| {
+                    let mut tests = rule.tests.iter();
+                    column_problem(rule, table)
+                        .or_else(|| tests.find_map(|test| test.misfit(table, &rule.file)))
+                        .or_else(|| identity_problem(rule, table))
+                }),
             });
         problems.collect()
     }
@@ -95,16 +101,31 @@ fn column_problem(rule: &Rule, table: &Table) -> Option<Problem> {
         Condition::Always => &[][..],
         Condition::WhenChanged(listed) | Condition::IgnoreChanges(listed) => listed,
     };
-    let (name, span) = (rule
-        .key_columns()
-        .map(|(column, span)| (&column.name, span)))
-    .chain(listed.iter().map(|name| (name.get_ref(), name.span())))
-    .find(|(name, _)| table.column(name).is_none())?;
-    let names: Vec<&str> = table
-        .columns
-        .iter()
-        .map(|column| column.name.as_str())
+    // A lookup that no server has answered yet may give any name.
+    let selected = rule.lookup.as_ref().map(|lookup| lookup.columns());
+    let is_open = matches!(selected, Some(None));
+    let mut used: Vec<_> = (rule.key_columns())
+        .filter(|(input, _)| !(rule.looks_up(input) || is_open && input.is_templated))
+        .map(|(input, span)| (&input.name, span))
         .collect();
+    let copied = rule.mirror().into_iter().flat_map(|mirror| &mirror.columns);
+    used.extend(
+        listed
+            .iter()
+            .chain(copied)
+            .map(|it| (it.get_ref(), it.span())),
+    );
+    if let Some(value) = rule.mirror().and_then(|mirror| mirror.value.as_ref()) {
+        let placeholders = value.get_ref().placeholders().iter();
+        let columns = placeholders.filter(|it| !rule.table.get_ref().has_capture(&it.name));
+        used.extend(columns.map(|it| (&it.name, value.span())));
+    }
+    let (name, span) = used
+        .into_iter()
+        .find(|(name, _)| table.column(name).is_none())?;
+    let selected = selected.iter().flatten().flat_map(|columns| columns.iter());
+    let names = table.columns.iter().chain(selected);
+    let names: Vec<&str> = names.map(|column| column.name.as_str()).collect();
     let problem = rule
         .file
         .problem(span, format!("{} has no column `{name}`", table.name));
@@ -113,4 +134,21 @@ fn column_problem(rule: &Rule, table: &Table) -> Option<Problem> {
             .with_help(format!("it has: {}", names.join(", ")))
             .suggest(name, names),
     )
+}
+
+/// A mirror selects rows by the values in its key, which some types do not give exactly.
+fn identity_problem(rule: &Rule, table: &Table) -> Option<Problem> {
+    let mirror = rule.mirror()?;
+    let mut columns = mirror.identity().filter_map(|it| table.column(&it.name));
+    let column = columns.find(|column| {
+        let is_float = matches!(
+            ColumnType::parse(&column.mysql_type),
+            ColumnType::Float { .. }
+        );
+        is_float || column.mysql_type == "json"
+    })?;
+    let (name, mysql_type) = (&column.name, &column.mysql_type);
+    let cause = format!("`{name}` is {mysql_type}, so rows cannot be found by its text");
+    let problem = rule.file.problem(mirror.key.span(), cause);
+    Some(problem.with_help("name the mirror's entries by a column of another type"))
 }

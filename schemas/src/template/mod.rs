@@ -1,6 +1,7 @@
 //! Key templates: `category:{category_id}:page:{1..20}`, `fragment.{'{user}:{lang}'|md5}`.
 
 mod parse;
+mod read;
 mod values;
 
 use crate::filter::{Chain, FilterError};
@@ -9,7 +10,7 @@ use parse::Parser;
 
 const MAX_TEMPLATE_BYTES: usize = 4096;
 /// The most keys that the ranges of one template may name for one row.
-const MAX_KEYS_PER_ROW: u64 = 10_000;
+pub(crate) const MAX_KEYS_PER_ROW: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
@@ -33,7 +34,7 @@ pub enum TemplateError {
     TooManyKeys,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placeholder {
     /// A column or a capture.
     pub name: String,
@@ -42,6 +43,9 @@ pub struct Placeholder {
     pub stops: Vec<u8>,
     /// The key shows its letters as the application spelt them.
     pub keeps_case: bool,
+    /// Its value can be read back from the key, apart from its case if it `folds_case`.
+    pub is_reversible: bool,
+    pub folds_case: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -222,6 +226,8 @@ fn survey(
                 let chains = || around.iter().copied().chain([&placeholder.filters]);
                 let shows = chains().all(Chain::keeps_text);
                 placeholder.keeps_case = chains().all(Chain::keeps_case);
+                placeholder.is_reversible = chains().all(Chain::is_reversible);
+                placeholder.folds_case = chains().any(Chain::folds_case);
                 let beside = [before, after].into_iter().flatten();
                 let separators =
                     beside.filter(|byte| shows && byte.is_ascii() && !byte.is_ascii_alphanumeric());

@@ -68,8 +68,7 @@ impl Parser<'_> {
         self.placeholders.push(Placeholder {
             name: name.trim().to_owned(),
             filters,
-            stops: Vec::new(),
-            keeps_case: true,
+            ..Placeholder::default()
         });
         Ok(Piece::Value(self.placeholders.len() - 1))
     }

@@ -1,5 +1,6 @@
 //! Mappings, messages and plans through the crate's public face.
 
+mod actions;
 mod canal;
 mod filters;
 mod mappings;

@@ -132,11 +132,6 @@ fn each_mistake_is_shown_at_its_line_with_a_mend() {
             "4: unknown variant",
             "did you mean `shadow`?",
         ),
-        (
-            "delete = ['p']\nwhere = { id = [1] }",
-            "4: `where` is not supported",
-            "remove it",
-        ),
     ];
     for (lines, cause, mend) in cases {
         let summary = problems(&format!("[[rule]]\ntable = 'shop.products'\n{lines}"))[0].summary();

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use unstale_schemas::canal::{Cell, Change, Envelope, Rows, Writer};
 use unstale_schemas::mapping::{Mappings, Rule};
 use unstale_schemas::pattern::{Pattern, printable};
-use unstale_schemas::plan::{Planner, Reach, Sink};
+use unstale_schemas::plan::{Order, Planner, Reach, Sink};
 use unstale_schemas::problem::SourceFile;
 use unstale_schemas::record::Header;
 use unstale_schemas::table::{Column, Table, TableName};
@@ -27,6 +27,10 @@ impl Sink for Listed {
     fn pattern(&mut self, _: &Rule, reach: Reach<'_>) {
         self.lines.push(reach.pattern.to_string());
         self.patterns.push(reach.pattern);
+    }
+
+    fn order(&mut self, _: &Rule, order: Order<'_>) {
+        self.lines.push(order.to_string());
     }
 }
 
@@ -56,7 +60,7 @@ fn products() -> Table {
 }
 
 /// Plans updates, each a row before and after. `?` is unknown and `-` is NULL.
-fn update(keys: &str, changed: Option<&[&str]>, updates: &[[[&str; 3]; 2]]) -> Vec<String> {
+pub fn update(keys: &str, changed: Option<&[&str]>, updates: &[[[&str; 3]; 2]]) -> Vec<String> {
     let cell = |text| match text {
         "?" => Cell::Unknown,
         "-" => Cell::Null,

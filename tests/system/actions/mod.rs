@@ -1,24 +1,27 @@
 //! The mapping language from end to end: filters, conditions, lookups, fields, messages and mirrors.
 
 mod filters;
+mod mirrors;
+mod rules;
 
-use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique};
+use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
 
 /// A database and a cache of its own. In text given to it, `DB` is that database.
-struct Site {
-    mysql: &'static MySql,
+struct Site<'a> {
+    mysql: &'a MySql,
     database: String,
     cache: Redis,
 }
 
-impl Site {
+impl<'a> Site<'a> {
     fn on_redis(tables: &str) -> Self {
-        Self::open(Redis::start(RedisVersion::V7_2, &[]), tables)
+        let cache = Redis::start(RedisVersion::V7_2, &[]);
+        Self::open(MySql::shared(MySqlVersion::V8_4), cache, tables)
     }
 
-    fn open(cache: Redis, tables: &str) -> Self {
+    fn open(mysql: &'a MySql, cache: Redis, tables: &str) -> Self {
         let site = Self {
-            mysql: MySql::shared(MySqlVersion::V8_4),
+            mysql,
             database: unique("site"),
             cache,
         };
@@ -38,6 +41,15 @@ impl Site {
 
     fn execute(&self, sql: &str) {
         self.rows(sql);
+    }
+
+    fn get(&self, key: &str) -> Option<String> {
+        self.cache.query(&["GET", key])
+    }
+
+    #[track_caller]
+    fn wait_until_gone(&self, key: &str) {
+        wait_until(&format!("{key} to go"), || !self.cache.exists(key));
     }
 
     fn deploy(&self, mapping: &str) -> Deployment {

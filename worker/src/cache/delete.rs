@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, RedisError, Value};
+use unstale_schemas::record::Verb;
 
 use super::discover::sibling;
 use super::error::Failure;
@@ -11,7 +12,7 @@ use super::layout::Member;
 use super::node::Node;
 use super::places::Places;
 use super::target::Cache;
-use crate::keys::KeyList;
+use crate::keys::{KeyList, Pair};
 
 /// Keeps each command short, so that the server's other clients are served between them.
 const KEYS_PER_COMMAND: usize = 256;
@@ -48,16 +49,20 @@ impl Manner<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Refusal {
     pub key: Vec<u8>,
+    pub argument: Vec<u8>,
     pub cause: String,
 }
 
 #[derive(Debug, Default)]
 pub struct Outcome {
+    pub verb: Verb,
     /// How many of the keys were cached.
     pub deleted: u64,
+    /// Entries of mirrors, items of filters, and messages.
+    pub written: u64,
     /// Places that could not be reached.
     pub missed: Option<Places>,
     pub refused: Vec<Refusal>,
@@ -66,6 +71,13 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn of(verb: Verb) -> Self {
+        Self {
+            verb,
+            ..Self::default()
+        }
+    }
+
     pub fn miss(&mut self, places: &Places) {
         self.missed.get_or_insert_default().add(places);
     }
@@ -82,8 +94,14 @@ impl Outcome {
     }
 
     fn refuse(&mut self, keys: &[&[u8]], cause: &str) {
-        let refusals = keys.iter().map(|key| Refusal {
+        let pairs = keys.iter().map(|&key| (key, &[][..]));
+        self.refuse_pairs(&Vec::from_iter(pairs), cause);
+    }
+
+    pub fn refuse_pairs(&mut self, pairs: &[Pair<'_>], cause: &str) {
+        let refusals = pairs.iter().map(|(key, argument)| Refusal {
             key: key.to_vec(),
+            argument: argument.to_vec(),
             cause: cause.to_owned(),
         });
         self.refused.extend(refusals);

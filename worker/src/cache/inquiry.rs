@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use unstale_schemas::guard::Explanation;
-use unstale_schemas::mapping::Mappings;
+use unstale_schemas::mapping::{Action, Mappings, Mode, Rule};
 
 use super::error::{CacheError, Failure};
 use super::layout::Member;
@@ -40,6 +40,8 @@ pub async fn probe(options: &CacheOptions, mappings: &Mappings) -> Result<Vec<St
     let special = rules().find_map(|rule| Some((rule, rule.protection.server_option()?)));
     let layout = cache.layout();
     for member in &layout.members {
+        let live = Vec::from_iter(rules().filter(|rule| rule.mode == Mode::Live));
+        try_actions(&cache, member, &live).await.map_err(named)?;
         if let Some((rule, option)) = special.filter(|_| !member.node.facts.is_unstale) {
             return Err(named(Failure::Refused(format!(
                 "{}: `{option}` of the rule at {} needs the included server; remove it, or move to `unstale cache`",
@@ -54,6 +56,35 @@ pub async fn probe(options: &CacheOptions, mappings: &Mappings) -> Result<Vec<St
         }
     }
     Ok(layout.members.iter().map(describe).collect())
+}
+
+/// Tries each kind of command that the rules need, on a key that is never set.
+async fn try_actions(cache: &Cache, member: &Member, rules: &[&Rule]) -> Result<(), Failure> {
+    const SCRIPTS: (&str, &str) = ("return 1", "scripts; allow the account +eval");
+    const FILTERS: (&str, &str) = (
+        "return redis.call('BF.EXISTS',KEYS[1],0)",
+        "scripts and BF commands, as in `unstale cache` or with RedisBloom",
+    );
+    let absent = format!("{}:absent", member.marker_key);
+    let mut tried = BTreeSet::new();
+    for rule in rules {
+        let (script, need) = match rule.copy() {
+            Some(Action::Bloom(_)) => FILTERS,
+            Some(_) => SCRIPTS,
+            None => continue,
+        };
+        let trial = redis::cmd("EVAL").arg(script).arg(1).arg(&absent).clone();
+        if !member.places.is_empty()
+            && tried.insert(script)
+            && let Err(Failure::Refused(cause)) = member.node.ask::<()>(cache.db(), trial).await
+        {
+            let place = rule.location();
+            return Err(Failure::Refused(format!(
+                "the rule at {place} needs {need}: {cause}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn describe(member: &Member) -> String {

@@ -82,6 +82,14 @@ impl Layout {
         self.members.iter().filter(|member| member.is_live())
     }
 
+    /// Differs once any node may have gone back in time.
+    pub fn identities(&self) -> Vec<String> {
+        let mut identities =
+            Vec::from_iter(self.live_members().map(|it| it.node.identity().into()));
+        identities.sort_unstable();
+        identities
+    }
+
     pub fn guarded_members(&self) -> impl Iterator<Item = &Member> {
         self.live_members().filter(|member| member.node.has_guard())
     }

@@ -4,9 +4,12 @@
 //! [`Layout`] of which connected node owns which places, and reports in places what it could not
 //! reach, so that nothing above it depends on the topology.
 
+mod bloom;
 mod delete;
 mod discover;
 mod error;
+mod execute;
+mod fence;
 mod guard;
 mod inquiry;
 mod layout;
@@ -17,10 +20,11 @@ mod ring;
 mod sample;
 mod target;
 
+pub use bloom::Draft;
 pub use delete::{Manner, Outcome, Refusal};
 pub use error::{CacheError, Failure};
 pub use inquiry::{explain, probe};
-pub use layout::{Member, OWN_KEY_PREFIX};
+pub use layout::{Layout, Member, OWN_KEY_PREFIX};
 pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 pub use places::Places;
 pub use sample::{Cached, Sample, Sampler};

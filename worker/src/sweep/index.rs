@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use unstale_schemas::pattern::Pattern;
+use unstale_schemas::view::Entry;
 
 use crate::cache::{OWN_KEY_PREFIX, Places};
 
@@ -18,6 +19,31 @@ pub struct Job {
     pub keep: Arc<[Pattern]>,
     /// Only the nodes that own any of these.
     pub places: Option<Arc<Places>>,
+    /// Only these fields or members of the keys.
+    pub fields: Option<Box<Fields>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fields {
+    pattern: Pattern,
+    whole: Pattern,
+}
+
+impl Fields {
+    pub fn new(pattern: &Pattern, whole: &Pattern) -> Box<Self> {
+        let (pattern, whole) = (pattern.clone(), whole.clone());
+        Box::new(Self { pattern, whole })
+    }
+}
+
+impl Job {
+    /// Makes it a job for all that its templates claim.
+    pub fn widen(&mut self) {
+        self.pattern = Pattern::clone(&self.whole);
+        if let Some(fields) = &mut self.fields {
+            fields.pattern = fields.whole.clone();
+        }
+    }
 }
 
 /// Jobs by the literal text at the two ends of their patterns.
@@ -62,13 +88,35 @@ impl<'a> Index<'a> {
         glob
     }
 
+    /// The keys themselves, when no job needs a scan to find its own.
+    pub fn literal_keys(&self) -> Option<BTreeSet<Vec<u8>>> {
+        let jobs = self.by_ends.values().flatten();
+        jobs.map(|job| job.pattern.literal().map(Vec::from))
+            .collect()
+    }
+
     pub fn claims(&self, key: &[u8]) -> bool {
-        let fits =
-            |job: &&Job| job.pattern.matches(key) && !job.keep.iter().any(|keep| keep.matches(key));
-        let candidates = self.end_lengths.iter().filter_map(|&(prefix, suffix)| {
-            let ends = (key.get(..prefix)?, &key[key.len().checked_sub(suffix)?..]);
-            self.by_ends.get(&ends).map(|jobs| jobs.iter().any(fits))
-        });
-        candidates.into_iter().any(|claimed| claimed) && !key.starts_with(OWN_KEY_PREFIX.as_bytes())
+        self.claimants(key).next().is_some()
+    }
+
+    /// A job that claims both the key and the field or member.
+    pub fn holder<'s>(&'s self, entry: &'s Entry) -> Option<&'s Job> {
+        let mut jobs = self.claimants(&entry.key);
+        jobs.find(|job| (job.fields.as_ref()).is_none_or(|it| it.pattern.matches(&entry.member)))
+    }
+
+    fn claimants<'s>(&'s self, key: &'s [u8]) -> impl Iterator<Item = &'s Job> {
+        let by_ends: &'s HashMap<(&'s [u8], &'s [u8]), Vec<&'s Job>> = &self.by_ends;
+        let candidates = self
+            .end_lengths
+            .iter()
+            .filter_map(move |&(prefix, suffix)| {
+                by_ends.get(&(key.get(..prefix)?, &key[key.len().checked_sub(suffix)?..]))
+            });
+        candidates.flatten().copied().filter(move |job| {
+            job.pattern.matches(key)
+                && !job.keep.iter().any(|keep| keep.matches(key))
+                && !key.starts_with(OWN_KEY_PREFIX.as_bytes())
+        })
     }
 }

@@ -6,6 +6,8 @@
 mod index;
 mod pass;
 mod sweeper;
+mod walk;
 
-pub use index::Job;
+pub use index::{Fields, Index, Job};
 pub use sweeper::{Request, SweepName, Sweeper};
+pub use walk::{Inside, Walk};

@@ -9,16 +9,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::error;
 use unstale_schemas::guard::PatternOrder;
 use unstale_schemas::pattern::Pattern;
+use unstale_schemas::record::Verb;
 
 use super::index::{Index, Job};
+use super::walk::{Inside, KEYS_PER_STEP, Walk};
 use crate::cache::{Cache, Failure, Manner, Member};
+use crate::keys::pairs_of;
 use crate::ledger::Holds;
 use crate::repeat::Origin;
 use crate::shortfall::Shortfall;
 use crate::tasks::{Error, Tasks};
 
-/// A server answers nobody else during a step, so this bounds what a scan adds to their latency.
-const KEYS_PER_STEP: u32 = 250;
 /// After scanning for this long, a pass rests for as long again.
 const STINT: Duration = Duration::from_millis(2);
 const ORDERS_PER_PIPELINE: usize = 256;
@@ -89,14 +90,14 @@ impl Pass<'_> {
             for chunk in guarded.chunks(ORDERS_PER_PIPELINE) {
                 deleted += self.decree(member, db, chunk).await;
             }
-            let index = Index::new(
-                plain
-                    .iter()
-                    .filter(|(_, wanted)| wanted.by_scan)
-                    .map(|(job, _)| **job),
-            );
-            if let Some(index) = index {
+            let scanned = plain.iter().filter(|(_, wanted)| wanted.by_scan);
+            let (of_fields, of_keys): (Vec<&Job>, Vec<&Job>) =
+                (scanned.map(|(job, _)| **job)).partition(|job| job.fields.is_some());
+            if let Some(index) = Index::new(of_keys.into_iter()) {
                 deleted += self.scan(member, db, &index).await?;
+            }
+            if let Some(index) = Index::new(of_fields.into_iter()) {
+                deleted += self.scan_fields(member, db, &index).await?;
             }
         }
         Ok(deleted)
@@ -174,6 +175,29 @@ impl Pass<'_> {
         }
     }
 
+    async fn scan_fields(&self, member: &Member, db: u32, index: &Index<'_>) -> Result<u64, Error> {
+        let mut pace = Pace::new(self.cache.sweep_rate);
+        let mut walk = Walk::new(self.cache, member, db, index, Inside::Hash);
+        loop {
+            match walk.next().await {
+                Ok(Some(fields)) => {
+                    let outcome = self
+                        .cache
+                        .apply(db, Verb::DeleteField, &pairs_of(&fields))
+                        .await;
+                    (self
+                        .shortfall
+                        .settle(self.cache, db, &outcome, 0, self.holds))
+                    .await?;
+                    pace.deleted += outcome.deleted;
+                    pace.rest().await;
+                }
+                Err(failure) if self.outwait(member, &failure).await => {}
+                Ok(None) | Err(_) => return Ok(pace.deleted),
+            }
+        }
+    }
+
     /// Asks until the node agrees. `None` when it is down, and so is owed the pass.
     async fn insist<T, F>(&self, member: &Member, ask: impl Fn() -> F) -> Option<T>
     where
@@ -184,16 +208,24 @@ impl Pass<'_> {
                 Ok(answer) => return Some(answer),
                 Err(failure) => failure,
             };
-            let Failure::Refused(cause) = failure else {
-                self.holds.owe(&self.cache.name, &member.places);
+            if !self.outwait(member, &failure).await {
                 return None;
-            };
-            error!(
-                cache = self.cache.name,
-                cause, "sweeps and wildcards wait until the cache allows them"
-            );
-            sleep(DELAY_AFTER_REFUSAL).await;
+            }
         }
+    }
+
+    /// Returns whether to ask again.
+    async fn outwait(&self, member: &Member, failure: &Failure) -> bool {
+        let Failure::Refused(cause) = failure else {
+            self.holds.owe(&self.cache.name, &member.places);
+            return false;
+        };
+        error!(
+            cache = self.cache.name,
+            cause, "sweeps and wildcards wait until the cache allows them"
+        );
+        sleep(DELAY_AFTER_REFUSAL).await;
+        true
     }
 }
 

@@ -8,7 +8,6 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
-use unstale_schemas::pattern::Pattern;
 use unstale_schemas::state::cancelled_key;
 
 use super::index::Job;
@@ -91,7 +90,7 @@ impl Sweeper {
     pub fn request(&self, Request { mut job, sweep }: Request, origin: &Origin, ticket: &Ticket) {
         let (round, unanswered) = &mut *lock(&self.next);
         if self.pending().get() >= MAX_PENDING && !round.jobs.contains_key(&job) {
-            job.pattern = Pattern::clone(&job.whole);
+            job.widen();
             round.has_overflowed = true;
         }
         let Demand {

@@ -15,6 +15,7 @@ use unstale_schemas::mapping::Mappings;
 use unstale_schemas::now_ms;
 use unstale_schemas::problem::SourceFile;
 use unstale_schemas::record::{self, DeadLetter, Header, Kind, Sweep};
+use unstale_schemas::sql::{Asking, Databases};
 use unstale_schemas::state::catalog_key;
 use unstale_schemas::table::{Column, Table, TableName};
 use unstale_tests::{Redis, RedisVersion, scratch, wait_until};
@@ -44,6 +45,14 @@ fn items() -> Table {
     Table {
         name: TableName::new("shop", "items"),
         columns: vec![Column::new("id", "int")],
+    }
+}
+
+struct NoDatabase;
+
+impl Databases for NoDatabase {
+    fn query<'a>(&'a self, _: &'a str, sql: &'a str, _: usize) -> Asking<'a> {
+        panic!("rules that only delete asked MySQL: {sql}")
     }
 }
 
@@ -86,6 +95,7 @@ impl Rig {
             deployment: "test".into(),
             sources: vec![SOURCE.into()],
             caches: self.caches.clone(),
+            databases: Arc::new(NoDatabase),
             spool_dir: self.directory.path().into(),
             log_interval: Duration::from_secs(5),
         };

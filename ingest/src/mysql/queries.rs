@@ -1,0 +1,171 @@
+//! The queries of lookups and mirrors: a few read-only connections to each source's primary.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use mysql_async::{Value, consts::ColumnType, prelude::Queryable};
+use tokio::sync::Semaphore;
+use unstale_schemas::{
+    sql::{self, Answer, Asking, Databases, Fault},
+    table::Column,
+};
+
+use super::{
+    connection::{Connection, Endpoint, within},
+    tables::NO_SUCH_TABLE,
+};
+use crate::{
+    error::{Error, Result},
+    options::SourceOptions,
+};
+
+const CONNECTIONS: usize = 4;
+/// An address may come to lead to another server, which only a new connection finds.
+const LONGEST_USE: Duration = Duration::from_secs(30);
+const MOST_BYTES: usize = 8 << 20;
+/// Collations that do not mix, impossible conversions, and invalid dates.
+const BAD_VALUE: [u16; 6] = [1267, 1270, 1271, 1525, 3854, 3988];
+const BINARY_CHARSET: u16 = 63;
+
+/// It connects to nothing until it is asked.
+pub struct Queries(Vec<Pool>);
+
+struct Pool {
+    options: SourceOptions,
+    idle: Mutex<Vec<Session>>,
+    turns: Semaphore,
+}
+
+struct Session {
+    connection: Connection,
+    opened: Instant,
+    was_writable: bool,
+}
+
+impl Queries {
+    pub fn new(sources: &[SourceOptions]) -> Self {
+        let pool = |options: &SourceOptions| Pool {
+            options: options.clone(),
+            idle: Mutex::default(),
+            turns: Semaphore::new(CONNECTIONS),
+        };
+        Self(sources.iter().map(pool).collect())
+    }
+}
+
+impl Databases for Queries {
+    fn query<'a>(&'a self, source: &'a str, sql: &'a str, most: usize) -> Asking<'a> {
+        Box::pin(async move {
+            let is_meant = |pool: &&Pool| {
+                pool.options.name == source || (source.is_empty() && self.0.len() == 1)
+            };
+            let pool = self.0.iter().find(is_meant);
+            let unknown = || Fault::Refused(format!("the settings have no source `{source}`"));
+            let answer = pool.ok_or_else(unknown)?.query(sql, most).await;
+            answer.map_err(|error| match error.code() {
+                Some(code) if NO_SUCH_TABLE.contains(&code) => Fault::NoTable(error.to_string()),
+                Some(code) if BAD_VALUE.contains(&code) => Fault::BadValue(error.to_string()),
+                _ if error.is_outage() => Fault::Outage(error.to_string()),
+                _ => Fault::Refused(error.to_string()),
+            })
+        })
+    }
+}
+
+impl Pool {
+    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn query(&self, sql: &str, most: usize) -> Result<Answer> {
+        let _turn = self.turns.acquire().await;
+        let mut session = self.session().await?;
+        let answer = session.connection.answer(sql, most).await;
+        let awaits_primary = !session.was_writable && !self.options.failover.is_empty();
+        if !awaits_primary && !answer.as_ref().is_err_and(Error::is_outage) {
+            self.idle().push(session);
+        }
+        answer
+    }
+
+    /// A primary that has been demoted may lag, so each use starts by asking whether it has.
+    async fn session(&self) -> Result<Session> {
+        let kept = self.idle().pop();
+        if let Some(mut session) = kept {
+            if session.opened.elapsed() < LONGEST_USE
+                && session.connection.is_writable().await.ok() == Some(session.was_writable)
+            {
+                return Ok(session);
+            }
+            session.connection.close().await;
+        }
+        let mut connection = Endpoint::connect_to_primary(&self.options).await?;
+        Ok(Session {
+            was_writable: connection.is_writable().await?,
+            connection,
+            opened: Instant::now(),
+        })
+    }
+}
+
+impl Connection {
+    /// As [`Databases::query`]. It leaves the session read-only, and with a limit on rows.
+    pub async fn answer(&mut self, sql: &str, most: usize) -> Result<Answer> {
+        let limit = if most == 0 { 0 } else { most + 1 };
+        let settings = format!("SET SESSION TRANSACTION READ ONLY; SET sql_select_limit = {limit}");
+        let exchange = async {
+            self.conn.query_drop(settings).await?;
+            let mut result = self.conn.query_iter(sql).await?;
+            let described = result.columns().unwrap_or_default();
+            let mut answer = Answer {
+                columns: described.iter().map(column).collect(),
+                ..Answer::default()
+            };
+            let mut bytes = 0;
+            while let Some(row) = result.next().await? {
+                answer.is_cut = answer.rows.len() == most || bytes > MOST_BYTES;
+                if !answer.is_cut {
+                    let row = Vec::from_iter(row.unwrap().into_iter().zip(&*described).map(text));
+                    bytes += row.iter().flatten().map(Vec::len).sum::<usize>();
+                    answer.rows.push(row);
+                }
+            }
+            result.drop_result().await?;
+            Ok(answer)
+        };
+        within(&self.server, self.deadline, exchange).await
+    }
+}
+
+fn text((value, column): (Value, &mysql_async::Column)) -> sql::Value {
+    match value {
+        Value::Bytes(bits) if column.column_type() == ColumnType::MYSQL_TYPE_BIT => {
+            let number = (bits.iter()).fold(0, |number, &byte| (number << 8) | u64::from(byte));
+            Some(number.to_string().into())
+        }
+        Value::Bytes(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// With a type that is exact enough to tell the shape of its text.
+fn column(column: &mysql_async::Column) -> Column {
+    use ColumnType::*;
+    let places = column.decimals();
+    let mysql_type = match column.column_type() {
+        MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG
+        | MYSQL_TYPE_LONGLONG | MYSQL_TYPE_BIT => "bigint".into(),
+        MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => format!("decimal(65,{places})"),
+        MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => "double".into(),
+        MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => "date".into(),
+        MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => format!("datetime({places})"),
+        MYSQL_TYPE_TIME => format!("time({places})"),
+        MYSQL_TYPE_YEAR => "year".into(),
+        MYSQL_TYPE_JSON => "json".into(),
+        _ if column.character_set() == BINARY_CHARSET => "blob".into(),
+        _ => "text".into(),
+    };
+    Column::new(column.name_str(), mysql_type)
+}

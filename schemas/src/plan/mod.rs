@@ -1,0 +1,351 @@
+//! From row changes and sweeps to the keys that they make stale.
+
+pub(crate) mod bound;
+pub(crate) mod origin;
+mod sink;
+mod step;
+
+use std::collections::HashMap;
+
+use crate::canal::{Cell, Change, Rows};
+use crate::filter::State;
+use crate::guard::GuardedTemplate;
+use crate::mapping::{Captures, Mappings, NoRow, Rule};
+use crate::record::{Header, Kind, Sweep};
+use crate::sql::Value;
+use crate::table::Table;
+use origin::{Gate, Image, Names, Origin};
+pub use sink::{Order, Reach, Sink, Warming};
+use step::{Layout, Scratch, Step};
+
+/// A lookup, by the index of its rule, with its parameters filled in.
+pub type Question = (usize, String);
+
+/// What the lookups of some rows gave. A question that has no entry widens.
+#[derive(Default)]
+pub struct Answers {
+    pub rows: HashMap<Question, Vec<Vec<Value>>>,
+    /// The first row whose questions were not asked.
+    pub end: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Planner<'m> {
+    mappings: &'m Mappings,
+    answers: Option<&'m Answers>,
+}
+
+impl<'m> Planner<'m> {
+    pub fn new(mappings: &'m Mappings) -> Self {
+        Self {
+            mappings,
+            answers: None,
+        }
+    }
+
+    pub fn with_answers(self, answers: Option<&'m Answers>) -> Self {
+        Self { answers, ..self }
+    }
+
+    /// Names the keys of a message's old and new rows, each once. `catalog` gives the table's
+    /// whole layout, and is asked only when a template uses a column that is not published.
+    ///
+    /// Starts at row `first`, and returns the row to go on from if the sink fills up or the
+    /// answers run out.
+    pub fn rows(
+        &self,
+        header: &Header,
+        rows: &Rows<'_>,
+        first: usize,
+        catalog: impl Fn() -> Option<Table>,
+        sink: &mut impl Sink,
+    ) -> Option<usize> {
+        let mut rules = self.bind_rows(header, rows, &catalog);
+        if rules.is_empty() {
+            return None;
+        }
+        let (mut images, mut scratch) = (Images::new(header, rows), Scratch::default());
+        for row in first..rows.len() {
+            if sink.is_full() || self.answers.is_some_and(|answers| answers.end == row) {
+                return Some(row);
+            }
+            sink.row(row);
+            let (old, new) = images.of(row);
+            for rule in rules.iter_mut().filter(|rule| rule.admits(old, new)) {
+                match rule.rule.lookup {
+                    None => rule.apply(old, new, &mut scratch, sink),
+                    Some(_) => (old.into_iter().chain([new]))
+                        .for_each(|it| rule.apply_answer(it, self.answers, &mut scratch, sink)),
+                }
+            }
+        }
+        None
+    }
+
+    /// The lookups that rows from `first` on need, about `most` of them, and the row that they end at.
+    pub fn questions(
+        &self,
+        header: &Header,
+        rows: &Rows<'_>,
+        first: usize,
+        most: usize,
+    ) -> (Vec<Question>, usize) {
+        let mut rules = self.bind_rows(header, rows, &|| None);
+        rules.retain(|rule| rule.rule.lookup.is_some());
+        let (mut images, mut questions) = (Images::new(header, rows), Vec::new());
+        for row in (first..rows.len()).take_while(|_| !rules.is_empty()) {
+            if questions.len() >= most {
+                return (questions, row);
+            }
+            let (old, new) = images.of(row);
+            for rule in rules.iter().filter(|rule| rule.admits(old, new)) {
+                for question in old
+                    .into_iter()
+                    .chain([new])
+                    .flat_map(|it| rule.question(it))
+                {
+                    if !questions.contains(&question) {
+                        questions.push(question);
+                    }
+                }
+            }
+        }
+        (questions, rows.len())
+    }
+
+    /// Names everything that the rules claim for a table.
+    pub fn sweep(&self, sweep: &Sweep, sink: &mut impl Sink) {
+        self.table(
+            &sweep.source,
+            &sweep.table,
+            |rule| rule.sweeps_on_swap || !sweep.is_swap,
+            sink,
+        );
+    }
+
+    /// Names everything that the chosen rules claim for a table.
+    pub fn table(
+        &self,
+        source: &str,
+        table: &Table,
+        choose: impl Fn(&Rule) -> bool,
+        sink: &mut impl Sink,
+    ) {
+        let header = Header::new(Kind::Rows, source);
+        let unknown = vec![Cell::Unknown; table.columns.len()];
+        let unknown = Image::of(&unknown);
+        for mut rule in self.bind(&header, table, &|| None, choose) {
+            if rule.admits(None, unknown) {
+                rule.apply(None, unknown, &mut Scratch::default(), sink);
+            }
+        }
+    }
+
+    /// Describes each template of a table's rules to the fill guard.
+    pub fn guarded_templates(
+        &self,
+        source: &str,
+        table: &Table,
+        mut visit: impl FnMut(&Rule, GuardedTemplate),
+    ) {
+        let header = Header::new(Kind::Rows, source);
+        for rule in self.bind(&header, table, &|| None, |_| true) {
+            for step in rule.steps.iter().filter(|step| step.action.is_none()) {
+                // A filter has already made the application's spelling one case.
+                let placeholders = step.key.bound.template.placeholders().iter();
+                let mut as_typed = placeholders.filter(|it| it.keeps_case);
+                let template = GuardedTemplate {
+                    pattern: step.key.whole(&rule.layout).clone(),
+                    has_wildcard: step.key.bound.has_wildcard,
+                    folds_case: as_typed
+                        .any(|it| table.column(&it.name).is_some_and(|it| it.folds_case)),
+                };
+                visit(rule.rule, template);
+            }
+        }
+    }
+
+    fn bind_rows<'a>(
+        &'a self,
+        header: &'a Header,
+        rows: &'a Rows<'_>,
+        catalog: &'a dyn Fn() -> Option<Table>,
+    ) -> Vec<BoundRule<'a>> {
+        let changed = (header.changed.as_deref()).filter(|_| rows.change == Change::Update);
+        let minds = |rule: &Rule| changed.is_none_or(|changed| rule.minds(changed));
+        let mut rules = self.bind(header, &rows.table, catalog, minds);
+        for rule in &mut rules {
+            let is_deletion = rows.change == Change::Delete;
+            rule.layout.only_deletes = is_deletion;
+            // A filter forgets nothing, so only a new item concerns it.
+            let may_add = !is_deletion && changed.is_none_or(|it| rule.rule.uses_any(it));
+            rule.steps.retain(|step| may_add || !step.fills_filter());
+            (rule.steps.iter_mut()).for_each(|step| step.expect_repeats(rows));
+        }
+        rules
+    }
+
+    fn bind<'a>(
+        &'a self,
+        header: &'a Header,
+        table: &'a Table,
+        catalog: &'a dyn Fn() -> Option<Table>,
+        choose: impl Fn(&Rule) -> bool,
+    ) -> Vec<BoundRule<'a>> {
+        let rules = self.mappings.rules_for(&header.source, &table.name);
+        let bind = |(rule, captures): (&'a Rule, _)| {
+            let layout = Layout {
+                table,
+                header,
+                catalog,
+                selected: rule.lookup.as_ref().and_then(|lookup| lookup.columns()),
+                only_deletes: false,
+            };
+            BoundRule::new(rule, captures, layout)
+        };
+        rules.filter(|(rule, _)| choose(rule)).map(bind).collect()
+    }
+}
+
+/// The old and new images of a message's rows.
+struct Images<'a> {
+    rows: &'a Rows<'a>,
+    unlogged: Vec<usize>,
+    old: Vec<Cell<'a>>,
+    new: Vec<Cell<'a>>,
+}
+
+impl<'a> Images<'a> {
+    fn new(header: &Header, rows: &'a Rows<'a>) -> Self {
+        let unlogged = header.unlogged.iter();
+        Self {
+            rows,
+            unlogged: unlogged.filter_map(|it| rows.table.position(it)).collect(),
+            old: Vec::new(),
+            new: Vec::new(),
+        }
+    }
+
+    /// There is an old one only where it may differ.
+    #[inline]
+    fn of(&mut self, row: usize) -> (Option<Image<'_>>, Image<'_>) {
+        self.rows.image(row, &mut self.new);
+        let has_old = self.rows.change == Change::Update
+            && (self.rows.has_old_values(row) || !self.unlogged.is_empty());
+        if has_old {
+            self.old.clone_from(&self.new);
+            for &column in &self.unlogged {
+                self.old[column] = Cell::Unknown;
+            }
+            self.rows.revert(row, &mut self.old);
+        }
+        (has_old.then(|| Image::of(&self.old)), Image::of(&self.new))
+    }
+}
+
+/// A rule that has been tied to a table's columns.
+struct BoundRule<'a> {
+    rule: &'a Rule,
+    captures: Captures<'a>,
+    layout: Layout<'a>,
+    gate: Gate<'a>,
+    /// Of its lookup.
+    parameters: Vec<Origin>,
+    steps: Vec<Step<'a>>,
+}
+
+impl<'a> BoundRule<'a> {
+    fn new(rule: &'a Rule, captures: Captures<'a>, layout: Layout<'a>) -> Self {
+        let own = Names {
+            captures: &captures,
+            selected: Some(&[]),
+            table: layout.table,
+        };
+        let selected = (rule.lookup.as_ref()).map_or(own.selected, |_| layout.selected.as_deref());
+        let parameters = rule
+            .lookup
+            .iter()
+            .flat_map(|it| it.query.get_ref().parameters());
+        Self {
+            rule,
+            gate: Gate::new(rule, own),
+            parameters: parameters.map(|name| Origin::new(name, own)).collect(),
+            steps: Step::all(rule, Names { selected, ..own }, &layout.header.source),
+            captures,
+            layout,
+        }
+    }
+
+    #[inline]
+    fn admits(&self, old: Option<Image<'_>>, new: Image<'_>) -> bool {
+        self.gate.admits(new) || old.is_some_and(|old| self.gate.admits(old))
+    }
+
+    #[inline]
+    fn apply(
+        &mut self,
+        old: Option<Image<'_>>,
+        new: Image<'_>,
+        scratch: &mut Scratch,
+        sink: &mut impl Sink,
+    ) {
+        for step in &mut self.steps {
+            if let Some(old) = old
+                && !step.fills_filter()
+                && step.uses_column(|column| old.cells[column] != new.cells[column])
+            {
+                step.apply(old, &self.layout, scratch, sink);
+            }
+            step.apply(new, &self.layout, scratch, sink);
+        }
+    }
+
+    /// Fails with the state of a parameter that is not known. An unknown one counts before a NULL.
+    fn question(&self, image: Image<'_>) -> Result<Question, State> {
+        let query = self
+            .rule
+            .lookup
+            .as_ref()
+            .ok_or(State::Null)?
+            .query
+            .get_ref();
+        let literal = |origin: &Origin| match origin.literal(image) {
+            Err(State::Null) => Ok(None),
+            other => other.map(Some),
+        };
+        let literals: Result<Vec<_>, _> = self.parameters.iter().map(literal).collect();
+        let literals = literals?.into_iter().collect::<Option<Vec<_>>>();
+        let literals = literals.ok_or(State::Null)?;
+        Ok((self.rule.index, query.render(&literals, &self.captures)))
+    }
+
+    fn apply_answer(
+        &mut self,
+        image: Image<'_>,
+        answers: Option<&Answers>,
+        scratch: &mut Scratch,
+        sink: &mut impl Sink,
+    ) {
+        let skips = (self.rule.lookup.as_ref()).is_some_and(|it| it.no_row == NoRow::Skip);
+        // A NULL refers to no row, so only the templates that need none name a key.
+        let nulls = [vec![
+            None;
+            self.layout.selected.as_ref().map_or(0, |it| it.len())
+        ]];
+        let found = match self.question(image) {
+            Ok(question) => answers
+                .and_then(|it| it.rows.get(&question))
+                .map(Vec::as_slice),
+            Err(state) => (state == State::Null).then_some(&nulls[..]),
+        };
+        let found = match found {
+            Some([]) if skips => &nulls[..],
+            None | Some([]) => return self.apply(None, image, scratch, sink),
+            Some(found) => found,
+        };
+        for row in found {
+            let selected = Some(row.as_slice());
+            self.apply(None, Image { selected, ..image }, scratch, sink);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Sends commands other than deletions to the nodes that own their keys.
+
+use std::sync::LazyLock;
+
+use futures_util::future::join_all;
+use redis::{Cmd, Pipeline, Value};
+use unstale_schemas::record::Verb;
+use unstale_schemas::slot::slot_of;
+
+use super::delete::Outcome;
+use super::error::Failure;
+use super::layout::{Member, OWN_KEY_PREFIX};
+use super::places::PLACE_COUNT;
+use super::target::Cache;
+use crate::keys::Pair;
+
+/// For each Cluster slot, the first number that lies in it as a hash tag.
+static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let (mut tags, mut missing) = (vec![u32::MAX; PLACE_COUNT], PLACE_COUNT);
+    for number in 0u32.. {
+        let tag = &mut tags[usize::from(slot_of(number.to_string().as_bytes()))];
+        if *tag == u32::MAX {
+            (*tag, missing) = (number, missing - 1);
+        }
+        if missing == 0 {
+            break;
+        }
+    }
+    tags
+});
+
+/// A command, and the work that it does, which is all for one key.
+pub(super) struct Call<'a> {
+    pub covers: &'a [Pair<'a>],
+    pub command: Cmd,
+}
+
+impl Cache {
+    /// Deletes fields, publishes messages or adds items to filters.
+    pub async fn apply(&self, db: u32, verb: Verb, pairs: &[Pair<'_>]) -> Outcome {
+        let mut outcome = Outcome::of(verb);
+        let name = match verb {
+            Verb::Admit => return self.admit_items(db, pairs).await,
+            Verb::Publish => "PUBLISH",
+            _ => "HDEL",
+        };
+        let calls = pairs.chunks(1).map(|covers| {
+            let mut command = redis::cmd(name);
+            command.arg(covers[0].0).arg(covers[0].1);
+            Call { covers, command }
+        });
+        for reply in self.execute(db, calls.collect(), &mut outcome).await {
+            match (verb, reply) {
+                (Verb::Publish, Some(_)) => outcome.written += 1,
+                (_, Some(Value::Int(1))) => outcome.deleted += 1,
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    /// A key of the worker's own that a script can use together with `key`. On a ring it is simply
+    /// sent to the same shard.
+    pub(super) fn beside(&self, key: &[u8], name: &str) -> String {
+        let layout = self.layout();
+        match layout.members.iter().any(|it| it.node.facts.is_cluster) {
+            true => format!(
+                "{OWN_KEY_PREFIX}{{{}}}{name}",
+                TAGS[usize::from(slot_of(key))]
+            ),
+            false => format!("{OWN_KEY_PREFIX}{name}"),
+        }
+    }
+
+    /// Gives a reply for each call, or `None` for one that `outcome` now has as missed or refused.
+    pub(super) async fn execute(
+        &self,
+        db: u32,
+        calls: Vec<Call<'_>>,
+        outcome: &mut Outcome,
+    ) -> Vec<Option<Value>> {
+        let layout = self.layout();
+        let mut replies = vec![None; calls.len()];
+        let mut shares = vec![(Pipeline::new(), Vec::new()); layout.members.len()];
+        for (index, Call { covers, command }) in calls.into_iter().enumerate() {
+            match shares.get_mut(layout.owner(|| self.place_of(covers[0].0))) {
+                Some((pipeline, sent)) => {
+                    pipeline.add_command(command);
+                    sent.push((index, covers));
+                }
+                None => outcome.miss(&layout.orphans),
+            }
+        }
+        let shares = layout.members.iter().zip(&shares);
+        let shares = Vec::from_iter(shares.filter(|(_, (_, sent))| !sent.is_empty()));
+        let mut exchanges = Vec::new();
+        for (member, (pipeline, _)) in &shares {
+            exchanges.push(member.node.send(db, pipeline));
+        }
+        for ((member, (_, sent)), answer) in shares.iter().zip(join_all(exchanges).await) {
+            let mut answer = answer.map(Vec::into_iter);
+            for &(index, covers) in sent {
+                let reply = answer.as_mut().map_err(|failure| failure.clone());
+                match reply.and_then(|it| self.judge(member, it.next().unwrap_or_default())) {
+                    Ok(reply) => replies[index] = Some(reply),
+                    Err(Failure::Outage(_)) => outcome.miss(&member.places),
+                    Err(Failure::Refused(cause)) => outcome.refuse_pairs(covers, &cause),
+                }
+            }
+        }
+        replies
+    }
+
+    /// A slot that has moved counts as an outage, which a replay mends once the layout is known.
+    pub fn judge(&self, member: &Member, reply: Value) -> Result<Value, Failure> {
+        reply.extract_error().map_err(|error| {
+            let address = &member.node.address;
+            if error.redirect_node().is_some() || error.code() == Some("TRYAGAIN") {
+                self.contacts.dialer.alarm.notify_one();
+                return Failure::Outage(format!("{address}: a slot is moving"));
+            }
+            match error.code() {
+                // A full node still deletes, so it must not be taken to be down.
+                Some("OOM") => {
+                    Failure::Refused(format!("{address}: it is full; raise its maxmemory"))
+                }
+                Some("NOPERM") => Failure::Refused(format!(
+                    "{address}: NOPERM {}; allow the account this command and key",
+                    error.detail().unwrap_or_default()
+                )),
+                _ => member.node.judge(&error),
+            }
+        })
+    }
+}
