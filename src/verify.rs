@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use futures_util::future::join_all;
-use unstale_ingest::{SourceOptions, inspect};
+use unstale_ingest::{Foreign, SourceOptions, inspect};
 use unstale_schemas::mapping::{Inventory, Mappings};
 use unstale_schemas::problem::Problem;
 use unstale_schemas::state::catalog_prefix;
-use unstale_transport::Log;
+use unstale_transport::{ForeignGroup, Log};
 use unstale_worker::{CacheOptions, probe};
 
 use crate::mapping_files::Problems;
@@ -30,9 +30,14 @@ pub async fn against_sources(
 ) -> Result<Verdict> {
     let answers = join_all(sources.iter().map(|it| inspect(it, mappings, log))).await;
     let (mut inventories, mut outage) = (Vec::new(), None);
+    let has_queries = mappings.rules().iter().any(|rule| rule.reads_database());
     for (source, answer) in sources.iter().zip(answers) {
         inventories.push(match answer {
             Ok(inventory) => inventory,
+            // Another tool's topics can be read without MySQL, unless a rule queries it.
+            Err(error) if source.foreign.is_some() && (error.is_outage() || !has_queries) => {
+                return Ok(Verdict::Sound);
+            }
             Err(error) if error.is_outage() => {
                 outage = Some(format!("source `{}`: {error}", source.name));
                 catalog(log, &source.name)?
@@ -106,4 +111,25 @@ pub fn writable(dir: &Path) -> Result<()> {
             error.kind()
         ),
     }
+}
+
+/// Says what `kafka.read` matches. Fails if a topic's last message is not in `kafka.format`.
+pub async fn topics(foreign: &Foreign) -> Result<String> {
+    const SAMPLES: usize = 5;
+    let topics = ForeignGroup::observe(&foreign.topics)?
+        .sample(SAMPLES)
+        .await?;
+    for (name, last) in &topics {
+        if let Err(error) = foreign.format.parse(last.as_deref().unwrap_or_default()) {
+            bail!("cannot read the last message of {name}: {error}; check kafka.format");
+        }
+    }
+    let mut names: Vec<&str> = topics.iter().take(SAMPLES).map(|it| &*it.0).collect();
+    names.extend((topics.len() > SAMPLES).then_some("..."));
+    let (format, names) = (foreign.format, names.join(", "));
+    Ok(match topics.len() {
+        0 => "matches no topic yet; any that appears will be read".to_owned(),
+        1 => format!("matches 1 topic in {format}'s format: {names}"),
+        count => format!("matches {count} topics in {format}'s format: {names}"),
+    })
 }

@@ -21,14 +21,16 @@ pub struct Advice {
 pub async fn advise(options: &SourceOptions, mappings: &Mappings) -> Result<Advice> {
     let mut server = Endpoint::connect_to_primary(options).await?;
     let mut faults = Vec::new();
-    match server.binlog_end().await {
-        Ok(end) => faults.extend(check_dump(&mut server, &end).await.err()),
-        Err(fault) => {
-            faults.push(fault);
-            faults.extend(guess_at_dump(&mut server).await);
+    if options.foreign.is_none() {
+        match server.binlog_end().await {
+            Ok(end) => faults.extend(check_dump(&mut server, &end).await.err()),
+            Err(fault) => {
+                faults.push(fault);
+                faults.extend(guess_at_dump(&mut server).await);
+            }
         }
+        faults.extend(check_format(&mut server).await.err());
     }
-    faults.extend(check_format(&mut server).await.err());
     faults.extend(hidden_tables(&mut server, &options.name, mappings).await?);
     let mend = |fault| match fault {
         Error::Unfit { mend, .. } => Some(mend),
@@ -36,7 +38,10 @@ pub async fn advise(options: &SourceOptions, mappings: &Mappings) -> Result<Advi
     };
     let advice = Advice {
         mends: faults.into_iter().filter_map(mend).collect(),
-        hints: hints(&mut server).await?,
+        hints: match options.foreign {
+            None => hints(&mut server).await?,
+            Some(_) => Vec::new(),
+        },
     };
     server.close().await;
     Ok(advice)

@@ -29,24 +29,17 @@ pub async fn inspect(
 ) -> Result<Inventory, Error> {
     let source = &options.name;
     let mut server = Endpoint::connect_to_primary(options).await?;
-    let end = server.binlog_end().await?;
-    check_format(&mut server).await?;
-    check_relaying(&mut server).await?;
-    check_dump(&mut server, &end).await?;
-    if options
-        .server_id
-        .is_some_and(|id| id == 0 || id == server.server_id)
-    {
-        let cause = "source.server_id is 0, or is the server's own";
-        return Err(server.unfit(cause, "Remove it to get a random one"));
-    }
+    let end = match options.foreign {
+        None => Some(check_binlog(&mut server, options).await?),
+        Some(_) => None,
+    };
 
     let (mut known, mut has_position) = (Vec::new(), false);
     if let Some(store) = log.map(Log::store) {
         known = store.list::<Table>(&catalog_prefix(source))?;
         has_position = Checkpoint::load(store, source)?.is_some();
     }
-    if !has_position {
+    if !has_position && end.is_some() {
         first_position(&mut server, &options.start).await?;
     }
 
@@ -56,10 +49,15 @@ pub async fn inspect(
     let mapped = names.iter().cloned().chain(known).filter(is_mapped);
     let family = server.family(mapped.collect(), |_| false).await?;
     check_grants(&mut server, &family).await?;
-    check_filters(&mut server, &family).await?;
+    match end {
+        Some(_) => check_filters(&mut server, &family).await?,
+        None => check_sight(&mut server, &names, mappings, source).await?,
+    }
     vet(&mut server, source, mappings, &family).await?;
     server.close().await;
-    check_replicas(options, &end).await?;
+    if let Some(end) = end {
+        check_replicas(options, &end).await?;
+    }
 
     let gone = family
         .iter()
@@ -79,6 +77,39 @@ fn table(name: TableName, family: &BTreeMap<TableName, Lookup>) -> Table {
             .map(|it| Column::new(&it.name, &it.mysql_type))
             .collect(),
         name,
+    }
+}
+
+/// Returns the binlog's end.
+async fn check_binlog(server: &mut Connection, options: &SourceOptions) -> Result<Position> {
+    let end = server.binlog_end().await?;
+    check_format(server).await?;
+    check_relaying(server).await?;
+    check_dump(server, &end).await?;
+    if options
+        .server_id
+        .is_some_and(|id| id == 0 || id == server.server_id)
+    {
+        let cause = "source.server_id is 0, or is the server's own";
+        return Err(server.unfit(cause, "Remove it to get a random one"));
+    }
+    Ok(end)
+}
+
+/// Tells a table that is hidden from the account, which another tool's topics make up for, from
+/// one that a rule has misspelt.
+async fn check_sight(
+    server: &mut Connection,
+    names: &[TableName],
+    mappings: &Mappings,
+    source: &str,
+) -> Result<()> {
+    let unseen = mappings.unmatched_tables(source, names.iter());
+    let family = server.family(unseen, |_| true).await?;
+    check_grants(server, &family).await?;
+    match names.is_empty() && family.is_empty() {
+        true => Err(server.unfit("the account sees no table", "Grant it SELECT on them")),
+        false => Ok(()),
     }
 }
 

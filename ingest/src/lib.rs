@@ -2,6 +2,7 @@
 //!
 //! A [`Reader`] runs one `session` after another. In a session, `mysql` supplies events, `stream`
 //! turns them into messages with the help of the `catalog`, and `publish` puts those in the log.
+//! When another tool reads the binlog, the `relay` takes the place of the sessions.
 
 mod advice;
 mod catalog;
@@ -22,6 +23,7 @@ mod publish;
 mod reader;
 #[cfg(test)]
 mod recorder;
+mod relay;
 mod resume;
 pub mod row;
 mod separators;
@@ -37,5 +39,5 @@ pub use error::Error;
 pub use inspect::inspect;
 pub use metrics::Metrics;
 pub use mysql::{Field, Index, Outline, Queries, Survey};
-pub use options::{Columns, Server, SourceOptions, Start, Tls, TlsMode};
+pub use options::{Columns, Foreign, Server, SourceOptions, Start, Tls, TlsMode};
 pub use reader::Reader;

@@ -4,6 +4,8 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use unstale_schemas::foreign::Format;
+use unstale_transport::ForeignTopics;
 use url::{Host, Url};
 
 use crate::gtid::{GtidSet, MariaGtidSet};
@@ -27,6 +29,17 @@ pub struct SourceOptions {
     pub tls: Tls,
     /// Where changes wait for slow replicas and for XA commits, once they outgrow memory.
     pub spool_dir: PathBuf,
+    /// When set, the binlog is left alone, and MySQL is asked only for definitions.
+    pub foreign: Option<Foreign>,
+}
+
+/// The topics to which another tool publishes a source's changes.
+#[derive(Debug, Clone)]
+pub struct Foreign {
+    pub format: Format,
+    pub topics: ForeignTopics,
+    /// Reads from their ends on, beside the pipeline, and commits nothing.
+    pub only_observes: bool,
 }
 
 impl SourceOptions {
@@ -43,6 +56,7 @@ impl SourceOptions {
             server_id: None,
             tls: Tls::default(),
             spool_dir: spool_dir.into(),
+            foreign: None,
         }
     }
 }

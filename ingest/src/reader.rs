@@ -16,6 +16,7 @@ use crate::{
     error::Error,
     metrics::Metrics,
     options::SourceOptions,
+    relay,
     session::{self, History},
 };
 
@@ -71,6 +72,9 @@ impl Reader {
 
     async fn persevere(&self, stop: &CancellationToken) -> Result<(), Error> {
         let context = &self.context;
+        if let Some(foreign) = &context.options.foreign {
+            return relay::run(context, foreign, self.mappings.clone(), stop).await;
+        }
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
             .with_max_delay(Duration::from_millis(500))

@@ -8,6 +8,7 @@ pub mod canal;
 pub mod double;
 pub mod duration;
 pub mod filter;
+pub mod foreign;
 pub mod guard;
 pub mod mapping;
 pub mod pattern;

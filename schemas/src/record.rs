@@ -5,7 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::pattern::printable;
 use crate::table::Table;
+
+const EXCERPT_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -13,6 +16,8 @@ pub enum Kind {
     /// A Canal flat message.
     #[default]
     Rows,
+    /// A Canal flat message for the topic's other consumers. It asks nothing of a worker.
+    Ddl,
     Sweep,
     Deletions,
     DeadLetter,
@@ -187,6 +192,16 @@ pub enum Subject {
         /// The start of its body.
         excerpt: String,
     },
+}
+
+impl Subject {
+    pub fn unreadable(lane: String, offset: u64, body: &[u8]) -> Self {
+        Self::Unreadable {
+            lane,
+            offset,
+            excerpt: printable(&body[..body.len().min(EXCERPT_BYTES)]),
+        }
+    }
 }
 
 /// A cache key: a JSON string when it is UTF-8, and otherwise a list of bytes.

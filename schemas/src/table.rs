@@ -5,6 +5,9 @@ use std::fmt;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
+/// MySQL allows a table 4,096 columns.
+pub(crate) const MAX_COLUMNS: usize = 4096;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,

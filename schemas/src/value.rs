@@ -4,6 +4,9 @@
 use crate::double::{write_double, write_fixed};
 use crate::pattern::{ByteSet, Part};
 
+/// The name of [`ColumnType::Figures`], which no MySQL type has.
+pub const FIGURES: &str = "figures";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ColumnType {
     /// BIT too. `width` is what ZEROFILL pads to, or 0.
@@ -33,6 +36,8 @@ pub enum ColumnType {
         precision: u32,
     },
     Year,
+    /// A number, a date or a time, in a message that does not say which.
+    Figures,
     Text,
 }
 
@@ -83,6 +88,7 @@ impl ColumnType {
             "datetime" | "timestamp" => Self::DateTime { precision },
             "time" => Self::Time { precision },
             "year" => Self::Year,
+            FIGURES => Self::Figures,
             _ => Self::Text,
         }
     }
@@ -133,7 +139,12 @@ impl ColumnType {
                 }
                 out.resize(out.len().max(start + width.unwrap_or(0)), 0);
             }
-            Self::Date | Self::DateTime { .. } | Self::Time { .. } | Self::Year | Self::Text => {
+            Self::Date
+            | Self::DateTime { .. }
+            | Self::Time { .. }
+            | Self::Year
+            | Self::Figures
+            | Self::Text => {
                 out.extend_from_slice(canal.as_bytes());
             }
         }
@@ -185,6 +196,12 @@ impl ColumnType {
                 [hours, digit_groups(":2:2"), fraction(*precision)].concat()
             }
             Self::Year => digit_groups("4"),
+            Self::Figures => {
+                let kinds = ["double", "datetime", "time"].map(Self::parse);
+                let kinds = kinds.map(|kind| kind.shape(stops).into_iter().collect());
+                let point = Part::optional(b'.');
+                vec![Part::Either(kinds.into()), point, Part::digits(0, 6)]
+            }
             Self::Bytes { width: None } | Self::Text => vec![Part::any_of(ByteSet::except(stops))],
         }
     }

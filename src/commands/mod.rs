@@ -34,7 +34,15 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         })
     };
     let serve = async |role, needs: Needs, listen| {
-        let settings = listening(needs, listen)?;
+        let mut settings = listening(needs, listen)?;
+        if settings.foreign.is_some() && role == "ingest" {
+            bail!("with kafka.read, workers read another tool's topics; run `unstale worker`");
+        }
+        if settings.foreign.is_some() && role == "worker" {
+            // It asks the source for definitions. Only `run` serves a cache.
+            settings.sources = load(Needs::SOURCES)?.sources;
+            settings.caches.iter_mut().for_each(|it| it.served = None);
+        }
         if settings.kafka.is_none() && !(needs.sources && needs.caches) {
             let file = settings.file.display();
             bail!(

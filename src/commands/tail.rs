@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use unstale_ingest::{Columns, Metrics, Queries, Reader, SourceOptions, Start};
+use unstale_ingest::{Columns, Foreign, Metrics, Queries, Reader, SourceOptions, Start};
 use unstale_schemas::canal::{Cell, Change, Rows};
 use unstale_schemas::mapping::{Mappings, Mode, Rule};
 use unstale_schemas::pattern::printable;
@@ -35,6 +35,9 @@ pub async fn run(
     if start != Start::Now && only.is_none() && settings.sources.len() > 1 {
         bail!("a position belongs to one source; name it with --source");
     }
+    if start != Start::Now && settings.foreign.is_some() {
+        bail!("with kafka.read there is no binlog to start in; leave the position out");
+    }
     let mappings = Arc::new(mapping_files::load(settings)?);
     if let Verdict::Open(cause) | Verdict::SoundSoFar(cause) =
         verify::against_sources(&settings.sources, &mappings, None).await?
@@ -58,6 +61,10 @@ pub async fn run(
             tls: source.tls.clone(),
             start: start.clone(),
             columns: Columns::Mapped,
+            foreign: source.foreign.clone().map(|foreign| Foreign {
+                only_observes: true,
+                ..foreign
+            }),
             ..SourceOptions::new(&source.name, source.server.clone(), scratch.path())
         };
         let reader = Reader::new(options, log.clone(), watched.clone(), &metrics);

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use toml::{Spanned, Value};
-use unstale_ingest::Columns;
-use unstale_transport::KafkaOptions;
+use unstale_ingest::{Columns, Foreign};
+use unstale_schemas::foreign::Format;
+use unstale_transport::{ForeignTopics, KafkaOptions};
 
 use super::document::Document;
 use super::values::parse_name;
@@ -17,8 +17,8 @@ use super::values::parse_name;
 pub struct KafkaText {
     brokers: Option<Spanned<Value>>,
     topic: Option<Spanned<String>>,
-    read: Option<Spanned<Vec<IgnoredAny>>>,
-    format: Option<Spanned<String>>,
+    read: Option<Spanned<Vec<Spanned<String>>>>,
+    format: Option<Spanned<Format>>,
     #[serde(default)]
     pub columns: Columns,
     partitions: Option<Spanned<u32>>,
@@ -44,23 +44,6 @@ type Native = BTreeMap<String, String>;
 
 impl KafkaText {
     pub fn resolve(&self, document: &Document) -> Result<KafkaOptions> {
-        let reads = self
-            .read
-            .clone()
-            .filter(|topics| !topics.get_ref().is_empty());
-        document.refuse(
-            &reads,
-            "`read` is not available in this version; remove it, and run `unstale ingest`",
-        )?;
-        let format = self
-            .format
-            .clone()
-            .filter(|format| format.get_ref() != "canal");
-        document.refuse(
-            &format,
-            "only format = \"canal\" is available in this version",
-        )?;
-
         let brokers = match &self.brokers {
             None => "127.0.0.1:9092".to_owned(),
             Some(list) => brokers(list.get_ref()).ok_or_else(|| {
@@ -89,6 +72,45 @@ impl KafkaText {
                 .map_err(|cause| document.error(value.span(), cause))?;
         }
         Ok(options)
+    }
+
+    /// The other tool's topics, if there are any. `sources` is how many the settings have.
+    pub fn foreign(&self, document: &Document, sources: usize) -> Result<Option<Foreign>> {
+        let format = self.format.as_ref().map(|it| *it.get_ref());
+        let format = format.unwrap_or_default();
+        let globs = self.read.as_ref().map_or(&[][..], |it| it.get_ref());
+        if globs.is_empty() {
+            if format != Format::Canal {
+                let cause = "`format` is that of the topics in `read`; list them, or remove it";
+                document.refuse(&self.format, cause)?;
+            }
+            return Ok(None);
+        }
+        if sources > 1 {
+            let cause = "`read` serves one source; give each of the others a deployment of its own";
+            document.refuse(&self.read, cause)?;
+        }
+        if self.columns == Columns::All {
+            let cause = "columns = \"all\" does not go with `read`; whole rows are in those topics";
+            document.refuse(&self.read, cause)?;
+        }
+        let mut topics = ForeignTopics {
+            kafka: self.resolve(document)?,
+            globs: Vec::new(),
+            has_prefix_topic: format == Format::Debezium,
+        };
+        for text in globs {
+            let glob = document.convert(text, |text| match topics.is_own(text) {
+                true => Err("Unstale writes to this topic itself; choose another `topic`"),
+                false => topic_glob(text),
+            })?;
+            topics.globs.push(glob);
+        }
+        Ok(Some(Foreign {
+            format,
+            topics,
+            only_observes: false,
+        }))
     }
 
     fn security(&self, document: &Document) -> Result<Native> {
@@ -135,6 +157,17 @@ impl KafkaText {
         };
         Ok(native)
     }
+}
+
+fn topic_glob(text: &str) -> Result<glob::Pattern, &'static str> {
+    const SHAPE: &str = "expected a topic's name, in which `*` stands for any text and `?` for \
+                         one character, as in \"prod.shop.*\"";
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-*?".contains(&byte);
+    let is_glob = (1..=249).contains(&text.len()) && text.bytes().all(is_allowed);
+    glob::Pattern::new(text)
+        .ok()
+        .filter(|_| is_glob)
+        .ok_or(SHAPE)
 }
 
 fn mechanism(text: &str) -> Result<String, &'static str> {

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;
-use unstale_ingest::{Queries, SourceOptions};
+use unstale_ingest::{Foreign, Queries, SourceOptions};
 use unstale_schemas::mapping::Mappings;
 use unstale_transport::{KafkaOptions, Log};
 use unstale_worker::WorkerOptions;
@@ -87,6 +87,8 @@ pub struct Settings {
     pub sources: Vec<SourceOptions>,
     pub caches: Vec<CacheSettings>,
     pub kafka: Option<KafkaOptions>,
+    /// The topics that are read in place of the binlog.
+    pub foreign: Option<Foreign>,
     pub listen: Option<SocketAddr>,
     deployment: Option<String>,
     /// For a worker, the sources if this host has what it takes to sign in to them.
@@ -137,6 +139,7 @@ impl Settings {
                 .as_ref()
                 .map(|it| it.resolve(document))
                 .transpose()?,
+            foreign: text.foreign(document)?,
             listen: text.listen(document)?,
             deployment: text.deployment.as_ref().map(name).transpose()?,
             databases: Ok(Vec::new()),
@@ -147,7 +150,8 @@ impl Settings {
                 let source = source
                     .get_ref()
                     .resolve(document, name, columns, &settings.state_dir);
-                settings.sources.push(source?);
+                let foreign = settings.foreign.clone();
+                settings.sources.push(SourceOptions { foreign, ..source? });
             }
         }
         if needs.caches {
@@ -235,6 +239,19 @@ impl SettingsText {
             place: document.place(glob.span()),
         };
         Ok(self.mappings.get_ref().iter().map(pattern).collect())
+    }
+
+    fn foreign(&self, document: &Document) -> Result<Option<Foreign>> {
+        let sources = self.source.get_ref();
+        let foreign = self
+            .kafka
+            .as_ref()
+            .map(|it| it.foreign(document, sources.len()));
+        let foreign = foreign.transpose()?.flatten();
+        for source in sources.iter().filter(|_| foreign.is_some()) {
+            source.get_ref().refuse_binlog_settings(document)?;
+        }
+        Ok(foreign)
     }
 
     fn state_dir(&self, document: &Document) -> Result<PathBuf> {

@@ -62,6 +62,17 @@ impl SourceText {
         Ok(options)
     }
 
+    /// Refuses the settings that only a reader of the binlog can honour.
+    pub fn refuse_binlog_settings(&self, document: &Document) -> Result<()> {
+        let cause = "this needs Unstale's own reader; remove it, or remove kafka.read";
+        let start = self.start.clone().filter(|start| start.get_ref() != "now");
+        let replica = self.replicas.first().cloned();
+        for setting in [&replica, &self.replica_lag, &self.replica_patience, &start] {
+            document.refuse(setting, cause)?;
+        }
+        Ok(())
+    }
+
     fn server(&self, document: &Document) -> Result<Server> {
         let mut server = document.convert(&self.url, Server::parse)?;
         let refuse = |cause| Err(document.error(self.url.span(), cause));

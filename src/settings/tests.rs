@@ -192,13 +192,23 @@ fn a_mistake_is_shown_with_its_line_and_mend_and_no_password() {
         ),
         (
             source,
-            "[kafka]\nread = ['a.*']\n[source]",
-            ":3: `read` is not available",
+            "[kafka]\nread = ['^a\\..*']\n[source]",
+            ":3: expected a topic's name",
+        ),
+        (
+            source,
+            "[kafka]\nread = ['unstale.changes']\n[source]",
+            ":3: Unstale writes to this topic",
+        ),
+        (
+            source,
+            "[kafka]\nread = ['a.*']\n[source]\nreplica_lag = '1s'",
+            ":5: this needs Unstale's own reader",
         ),
         (
             source,
             "[kafka]\nformat = 'maxwell'\n[source]",
-            ":3: only format",
+            ":3: `format` is that of",
         ),
         (
             source,

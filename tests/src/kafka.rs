@@ -34,7 +34,7 @@ num.io.threads=2
 ";
 
 /// The optimising compiler costs a short-lived broker more CPU than it saves.
-const FRUGAL_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
+pub const FRUGAL_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
 const FAST_JVM: &[&str] = &["-Xms1g", "-Xmx1g"];
 
 /// Topics are not created on first use, as on most production clusters.

@@ -5,6 +5,7 @@
 //! made from async code too, and panics with the cause when a service misbehaves.
 
 mod crash;
+mod debezium;
 mod deployment;
 mod exclusive;
 mod install;
@@ -27,10 +28,11 @@ mod topology;
 mod wait;
 
 pub use crate::crash::{Stop, Victim, recover_from_crash};
+pub use crate::debezium::Debezium;
 pub use crate::deployment::{Deployment, Outcome, Role, http_get};
 pub use crate::exclusive::on_exclusive_servers;
 pub use crate::install::{install, output_of};
-pub use crate::kafka::{Kafka, java};
+pub use crate::kafka::{FRUGAL_JVM, Kafka, java};
 pub use crate::make::Make;
 pub use crate::mysql::{MySql, MySqlVersion};
 pub use crate::names::unique;

@@ -13,6 +13,7 @@ mod exact_keys;
 mod groups;
 mod guard;
 mod manual;
+mod other_tools;
 mod packaging;
 mod refusals;
 mod sentinel;

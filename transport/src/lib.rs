@@ -15,7 +15,9 @@ mod spool;
 mod store;
 
 pub use error::{Error, Result};
-pub use kafka::KafkaOptions;
+pub use kafka::{
+    ForeignBatch, ForeignGroup, ForeignMessage, ForeignReader, ForeignTopics, KafkaOptions,
+};
 pub use lane::{Event, Lane, Message, Topic};
 pub use local::DirectoryLock;
 pub use log::{Cursor, Log, Subscription};

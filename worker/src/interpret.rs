@@ -180,6 +180,7 @@ impl<'a> Batch<'a> {
                 self.retry(serde_json::from_slice(body).map_err(malformed)?)
                     .await
             }
+            Kind::Ddl => {}
             Kind::DeadLetter => return Err("a dead letter does not belong in this topic".into()),
         }
         Ok(())

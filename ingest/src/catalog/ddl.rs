@@ -18,7 +18,7 @@ use crate::{
 
 /// All that one statement does to one name.
 #[derive(Default, PartialEq)]
-struct Impact {
+pub(super) struct Impact {
     effects: Effects,
     /// The table that had this name was dropped or renamed.
     left: bool,
@@ -27,7 +27,23 @@ struct Impact {
     created: bool,
 }
 
-fn impacts(changes: Vec<TableChange>) -> BTreeMap<TableName, Impact> {
+impl Impact {
+    /// Why it calls for a sweep, when there are no definitions from before and after to compare.
+    pub fn reason(&self) -> Option<Reason> {
+        let rewrites = self.effects.rows || !self.effects.rewritten.is_empty();
+        self.reason_given(true, rewrites)
+    }
+
+    fn reason_given(&self, existed: bool, rewrites: bool) -> Option<Reason> {
+        match (self.left && existed, self.arrived) {
+            (true, true) if !rewrites => Some(Reason::Swap),
+            (false, false) if !rewrites => None,
+            _ => Some(Reason::Ddl),
+        }
+    }
+}
+
+pub(super) fn impacts(changes: Vec<TableChange>) -> BTreeMap<TableName, Impact> {
     let mut impacts = BTreeMap::<_, Impact>::new();
     for TableChange { table, action } in changes {
         let impact = impacts.entry(table).or_default();
@@ -138,26 +154,14 @@ impl Catalog {
             (Some(old), Some(new)) => !was_ahead && old.keeps_values(new, column),
             _ => false,
         };
-        let is_copied = new
-            .interest
-            .as_ref()
-            .is_some_and(|it| it.copies_all_columns);
-        let names = |entry: &Entry| {
-            let columns = entry.definition()?.layout.columns.iter();
-            Some(Vec::from_iter(columns.map(|column| column.name.clone())))
-        };
-        let outgrows_mirror = is_copied && existed && (was_ahead || names(old) != names(new));
+        let outgrows_mirror = existed && new.outgrows_mirror(old, was_ahead);
         let rewrites =
             impact.effects.rows || outgrows_mirror || !impact.effects.rewritten.iter().all(keeps);
-        match (impact.left && existed, impact.arrived) {
-            (true, true) if !rewrites => Some(Reason::Swap),
-            (false, false) if !rewrites => None,
-            _ => Some(Reason::Ddl),
-        }
+        impact.reason_given(existed, rewrites)
     }
 
     /// Keys were cached under the old layout, and have been under the new one since the DDL ran.
-    fn sweep_old_and_new(&mut self, old: &Table, name: &TableName, reason: Reason) {
+    pub(super) fn sweep_old_and_new(&mut self, old: &Table, name: &TableName, reason: Reason) {
         self.sweep(name, reason);
         let Some(Entry {
             interest: Some(interest),

@@ -114,6 +114,17 @@ impl Entry {
         names.find(|name| !layout.columns.iter().any(|it| same_name(&it.name, name)))
     }
 
+    /// Whether a mirror of all its columns would have had others under the `old` definition.
+    /// `is_doubtful` says that `old` may not be what the mirror was made with.
+    pub fn outgrows_mirror(&self, old: &Self, is_doubtful: bool) -> bool {
+        let names = |entry: &Self| {
+            let columns = entry.definition()?.layout.columns.iter();
+            Some(Vec::from_iter(columns.map(|column| column.name.clone())))
+        };
+        (self.interest.as_ref()).is_some_and(|it| it.copies_all_columns)
+            && (is_doubtful || names(old) != names(self))
+    }
+
     fn holds(&self, column: &str) -> Separators {
         let column = self.shared.column(column);
         Separators::of(column.map_or(&[], |column| column.holds.as_bytes()))

@@ -3,6 +3,7 @@
 mod cascade;
 mod ddl;
 mod entry;
+mod relayed;
 mod separators;
 mod sweeps;
 
@@ -71,16 +72,23 @@ impl Catalog {
 
     /// Follows these mappings from `here` on, and tells workers so.
     pub async fn adopt(&mut self, mappings: Arc<Mappings>, here: &Position) -> Result<()> {
-        self.mappings = mappings;
-        for name in self.entries.keys().cloned().collect::<Vec<_>>() {
-            self.enrol(&name)?;
-        }
+        self.enrol_all(mappings)?;
         let mut connection = self.endpoint.connect().await?;
         let mut names = self.mapped_tables(&mut connection).await?;
         names.retain(|name| !self.entries.contains_key(name));
         self.read(connection, names, here).await?;
-        self.share().await?;
+        self.announce().await
+    }
 
+    fn enrol_all(&mut self, mappings: Arc<Mappings>) -> Result<()> {
+        self.mappings = mappings;
+        let names: Vec<_> = self.entries.keys().cloned().collect();
+        names.iter().try_for_each(|name| self.enrol(name))
+    }
+
+    /// Tells workers the tables, and which of their columns are published.
+    pub async fn announce(&mut self) -> Result<()> {
+        self.share().await?;
         let source = self.context.source();
         let all_columns = self.context.options.columns == Columns::All;
         let published = self.mappings.published(source, all_columns);
@@ -93,7 +101,7 @@ impl Catalog {
         self.entries.contains_key(name) || self.is_mapped(name)
     }
 
-    fn is_mapped(&self, name: &TableName) -> bool {
+    pub fn is_mapped(&self, name: &TableName) -> bool {
         let mut rules = self.mappings.rules_for(self.context.source(), name);
         rules.next().is_some()
     }

@@ -12,7 +12,7 @@ use unstale_schemas::{
     state::{Heartbeat, heartbeat_key},
     table::TableName,
 };
-use unstale_transport::Store;
+use unstale_transport::{Lane, Store};
 
 use super::witness::Witness;
 use crate::{
@@ -55,6 +55,19 @@ impl Checkpoint {
         let entries = store.list(&entry_prefix(source))?;
         Ok(entries.into_iter().map(|(_, entry)| entry).collect())
     }
+}
+
+/// `flushed` are the ends of the lanes that this process has written.
+pub(crate) fn next_heartbeat(
+    store: &Store,
+    source: &str,
+    before_ms: u64,
+    flushed: &BTreeMap<Lane, u64>,
+) -> Result<Heartbeat> {
+    let earlier = store.get::<Heartbeat>(&heartbeat_key(source))?;
+    let mut offsets = earlier.map(|it| it.offsets).unwrap_or_default();
+    offsets.extend(flushed.iter().map(|(lane, next)| (lane.to_string(), *next)));
+    Ok(Heartbeat { before_ms, offsets })
 }
 
 /// A checkpoint that may be written once the batches before it are finished.
@@ -196,13 +209,7 @@ impl Checkpointer {
             ));
         }
         if let Some(before_ms) = beat {
-            let earlier = store.get::<Heartbeat>(&heartbeat_key(source))?;
-            let mut all = earlier.map(|it| it.offsets).unwrap_or_default();
-            all.extend(offsets.iter().map(|(lane, next)| (lane.to_string(), *next)));
-            let heartbeat = Heartbeat {
-                before_ms,
-                offsets: all,
-            };
+            let heartbeat = next_heartbeat(store, source, before_ms, &offsets)?;
             values.push((heartbeat_key(source), Stored::Heartbeat(heartbeat)));
         }
         store.put_many(&values).await?;

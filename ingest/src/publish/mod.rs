@@ -6,7 +6,7 @@ mod witness;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use checkpoint::{Candidate, Checkpoint, Checkpointer};
+pub(crate) use checkpoint::{Candidate, Checkpoint, Checkpointer, next_heartbeat};
 use tokio::{task::JoinSet, time::Instant};
 
 use self::witness::Witness;

@@ -2,8 +2,8 @@
 //!
 //! This is a classifier over tokens, and no grammar: the server has already accepted the
 //! statement, so only its kind and its tables matter. Whatever is not recognised is taken to have
-//! changed everything that it could. Statements can hold passwords, so their text never leaves
-//! this module, in an error or otherwise.
+//! changed everything that it could. Statements can hold passwords, so their text leaves
+//! this module only through [`Query::shareable_text`], and never in an error.
 
 mod alter;
 mod classify;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Statement;
 use super::classify::classify;
 use super::parser::Parser;
-use super::token::Dialect;
+use super::token::{Dialect, Token};
 use crate::collation::charset_name;
 use crate::cursor::{Cursor, Malformed, inflate};
 
@@ -46,6 +46,16 @@ impl<'a> Query<'a> {
         })
     }
 
+    /// A statement that comes without its session's state. It is taken to be UTF-8.
+    pub fn of_text(database: &'a str, text: &'a str) -> Query<'a> {
+        const UTF8MB4_STATUS: [u8; 3] = [4, 255, 0];
+        Query {
+            status: &UTF8MB4_STATUS,
+            database: database.as_bytes(),
+            text: text.as_bytes().into(),
+        }
+    }
+
     #[inline]
     pub fn classify(&self) -> Statement {
         match &*self.text {
@@ -66,6 +76,41 @@ impl<'a> Query<'a> {
             return (other == statement).then_some(statement);
         }
         Some(statement)
+    }
+
+    fn tokens(&self) -> impl Iterator<Item = Token<'_>> {
+        let mut parser = self
+            .dialect()
+            .ok()
+            .map(|it| Parser::new(&self.text, it, ""));
+        std::iter::from_fn(move || parser.as_mut()?.next())
+    }
+
+    /// What Canal calls a statement that changes tables.
+    pub fn canal_type(&self) -> &'static str {
+        match self.tokens().next() {
+            Some(verb) if verb.is("DROP") => "ERASE",
+            verb => ["CREATE", "ALTER", "RENAME", "TRUNCATE"]
+                .into_iter()
+                .find(|name| verb.is_some_and(|verb| verb.is(name)))
+                .unwrap_or("QUERY"),
+        }
+    }
+
+    /// The text of a statement that changes tables. `None` if it may say how a remote table is
+    /// signed in to, or is not UTF-8.
+    pub fn shareable_text(&self) -> Option<&str> {
+        let is_secret = |token: Token| match token {
+            Token::Text(text) => {
+                let text = String::from_utf8_lossy(text).to_lowercase();
+                ["://", "password", "pwd="]
+                    .iter()
+                    .any(|it| text.contains(it))
+            }
+            _ => token.is("CONNECTION OPTION_LIST REMOTE_PASSWORD"),
+        };
+        let text = str::from_utf8(&self.text).ok();
+        text.filter(|_| !self.tokens().any(is_secret))
     }
 
     /// Status variables have no lengths, but the two needed here come before any unknown one.

@@ -157,3 +157,13 @@ fn mutated_events_never_give_a_table_without_a_database() {
         }
     }
 }
+
+#[test]
+fn ddl_that_may_hold_a_password_is_not_shared() {
+    let shared = |sql| Query::of_text("d", sql).shareable_text().is_some();
+    assert!(shared("CREATE TABLE t (password TEXT COMMENT 'hashed')"));
+    assert!(!shared("CREATE TABLE t (a INT) CONNECTION='srv/t'"));
+    assert!(!shared(
+        "ALTER TABLE t COMMENT='user \"u\", PASSWORD \"p\"'"
+    ));
+}

@@ -2,6 +2,7 @@
 
 mod batch;
 mod bindings;
+mod consumers;
 mod feed;
 mod progress;
 mod statements;
@@ -11,7 +12,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use unstale_schemas::table::TableName;
 
-pub(crate) use self::{batch::Batch, feed::Output};
+pub(crate) use self::{
+    batch::Batch,
+    feed::{Output, Routing},
+};
 use self::{
     bindings::{Binding, Bindings},
     feed::Workspace,

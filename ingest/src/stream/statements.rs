@@ -16,11 +16,16 @@ const MOST_REMEMBERED: usize = 4096;
 impl Translator {
     pub(super) async fn query(&mut self, event: &Event) -> Result<()> {
         let query = Query::parse(event.kind(), event.body());
-        match query.map_or(Statement::Unknown, |query| query.classify()) {
+        match query.as_ref().map_or(Statement::Unknown, Query::classify) {
             Statement::Begin => self.progress.make_explicit(),
             // A rollback is logged only for the sake of changes that it could not undo.
             Statement::Commit | Statement::Rollback if !self.xa.is_open() => self.commit(),
-            other => Box::pin(self.statement(other)).await?,
+            other => {
+                if let (Statement::Ddl(changes), Ok(query)) = (&other, &query) {
+                    Box::pin(self.publish_ddl(query, changes)).await?;
+                }
+                Box::pin(self.statement(other)).await?;
+            }
         }
         Ok(())
     }

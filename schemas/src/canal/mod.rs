@@ -3,8 +3,9 @@
 mod read;
 mod write;
 
+pub(crate) use read::Text;
 pub use read::{ReadError, Rows, named_table};
-pub use write::{Envelope, Writer};
+pub use write::{Envelope, Writer, write_ddl};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Change {
@@ -15,6 +16,11 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn named(name: &str) -> Option<Self> {
+        let mut changes = [Self::Insert, Self::Update, Self::Delete].into_iter();
+        changes.find(|change| change.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "INSERT",

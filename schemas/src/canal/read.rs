@@ -7,10 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::{Cell, Change};
-use crate::table::{Column, Table, TableName};
-
-/// MySQL allows a table 4,096 columns.
-const MAX_COLUMNS: usize = 4096;
+use crate::table::{Column, MAX_COLUMNS, Table, TableName};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -25,8 +22,9 @@ pub enum ReadError {
     Unpaired,
 }
 
+/// A string, borrowed unless it has escapes.
 #[derive(Debug, Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,9 +59,7 @@ impl<'a> Rows<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, ReadError> {
         let message: Message = serde_json::from_str(str::from_utf8(body)?)
             .map_err(|error| ReadError::Json(error.column()))?;
-        let change = [Change::Insert, Change::Update, Change::Delete]
-            .into_iter()
-            .find(|change| change.name() == message.change.0);
+        let change = Change::named(&message.change.0);
         let (Some(change), Some(mut data)) = (change, message.data) else {
             return Err(ReadError::NoRows);
         };

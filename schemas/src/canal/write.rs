@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Cell, Change};
 use crate::record::Header;
-use crate::table::Table;
+use crate::table::{Table, TableName};
 
 /// The parts of a message that depend only on its table.
 #[derive(Debug)]
@@ -53,6 +53,15 @@ impl Envelope {
     pub fn table(&self) -> &Table {
         &self.table
     }
+}
+
+/// A message of a statement that changed a table. `kind` is Canal's name for it.
+pub fn write_ddl(kind: &str, table: &TableName, sql: &str, event_ms: u64) -> Vec<u8> {
+    crate::record::encode(&serde_json::json!({
+        "data": null, "database": table.database, "es": event_ms, "gtid": "", "id": 0,
+        "isDdl": true, "mysqlType": null, "old": null, "pkNames": null, "sql": sql,
+        "sqlType": null, "table": table.table, "ts": crate::now_ms(), "type": kind,
+    }))
 }
 
 fn json(value: &impl serde::Serialize) -> String {

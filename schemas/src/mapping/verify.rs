@@ -1,5 +1,7 @@
 //! Checks mappings against the tables, sources and caches that really exist.
 
+use std::collections::HashSet;
+
 use toml::Spanned;
 
 use super::{Condition, Mappings, Rule};
@@ -35,6 +37,18 @@ impl Mappings {
             ]
         });
         problems.flatten().collect()
+    }
+
+    /// The tables that rules name outright, and that are not among `known` in any letter case.
+    pub fn unmatched_tables<'a>(
+        &self,
+        source: &str,
+        known: impl Iterator<Item = &'a TableName>,
+    ) -> Vec<TableName> {
+        let known: HashSet<TableName> = known.map(super::folded).collect();
+        let rules = self.rules.iter().filter(|rule| rule.reads(source));
+        let named = rules.filter_map(|rule| rule.table.get_ref().literal());
+        (named.filter(|name| !known.contains(&super::folded(name)))).collect()
     }
 
     /// Finds missing tables and columns, given the inventory of every source.

@@ -3,6 +3,7 @@
 mod actions;
 mod canal;
 mod filters;
+mod foreign;
 mod mappings;
 mod patterns;
 mod plans;

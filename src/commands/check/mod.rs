@@ -70,6 +70,9 @@ impl Report {
     async fn examine(&mut self, settings: &Settings, arguments: &CheckArguments) -> Result<()> {
         let mappings = mapping_files::load(settings)?;
         let log = self.check_log(settings).await;
+        if let Some(foreign) = &settings.foreign {
+            self.add("kafka.read", crate::verify::topics(foreign).await);
+        }
         let caches = self.check_caches(settings, &mappings).await;
         let mut inventories = self.check_sources(settings, &mappings, log.as_ref()).await;
         if inventories.len() == settings.sources.len() {
@@ -163,7 +166,10 @@ impl Report {
         let mut inventories = Vec::new();
         for (source, (answer, advice)) in settings.sources.iter().zip(join_all(answers).await) {
             let (subject, server) = (format!("source `{}`", source.name), &source.server);
-            let finding = format!("{server} has the grants and binlog settings");
+            let finding = match source.foreign {
+                None => format!("{server} has the grants and binlog settings"),
+                Some(_) => format!("{server} gives the tables' definitions"),
+            };
             self.add(&subject, answer.as_ref().map(|_| finding));
             self.mends
                 .extend(advice.mends.iter().map(|it| format!("{subject}: {it}")));

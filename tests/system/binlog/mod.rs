@@ -7,3 +7,5 @@ mod histories;
 mod schema;
 mod site;
 mod values;
+
+pub use values::value_keys;

@@ -2,33 +2,45 @@
 
 use std::collections::BTreeSet;
 
-use unstale_tests::{Kafka, MySqlVersion, samples, wait_until};
+use unstale_tests::{Kafka, MySqlVersion, Session, samples, wait_until};
 
 use super::site::{BOTH_FAMILIES, Site, on_each, rule};
 
-/// Each value's own key, and its key with the next row's value, which only a sweep would take.
-fn keys_and_decoys(site: &mut Site, definitions: &[&str]) -> [BTreeSet<Vec<u8>>; 2] {
-    let (mut keys, mut decoys) = (BTreeSet::new(), BTreeSet::new());
-    for (index, definition) in definitions.iter().enumerate() {
+/// A value of the table `t`, under the template `cN:{id}:{cN}`.
+pub struct ValueKey {
+    pub column: usize,
+    pub value: Vec<u8>,
+    pub key: Vec<u8>,
+    /// Its key with the next row's value, which only a sweep would take if the two differ.
+    pub decoy: Vec<u8>,
+}
+
+pub fn value_keys(session: &mut Session, definitions: &[&str]) -> Vec<ValueKey> {
+    let mut keys = Vec::new();
+    for (column, definition) in definitions.iter().enumerate() {
         let number = if definition.starts_with("BIT") {
             "+ 0"
         } else {
             ""
         };
-        let rows = site.session.raw_rows(&format!(
-            "SELECT id, c{index} {number} FROM t WHERE c{index} IS NOT NULL"
+        let rows = session.raw_rows(&format!(
+            "SELECT id, c{column} {number} FROM t WHERE c{column} IS NOT NULL"
         ));
         let rows: Vec<Vec<_>> = rows
             .into_iter()
             .map(|row| row.into_iter().flatten().collect())
             .collect();
         let key =
-            |id: &[u8], value: &[u8]| [format!("c{index}:").as_bytes(), id, b":", value].concat();
-        keys.extend(rows.iter().map(|row| key(&row[0], &row[1])));
-        decoys.extend(rows.windows(2).map(|pair| key(&pair[0][0], &pair[1][1])));
+            |id: &[u8], value: &[u8]| [format!("c{column}:").as_bytes(), id, b":", value].concat();
+        let pairs = rows.iter().zip(rows.iter().cycle().skip(1));
+        keys.extend(pairs.map(|(row, next)| ValueKey {
+            column,
+            value: row[1].clone(),
+            key: key(&row[0], &row[1]),
+            decoy: key(&row[0], &next[1]),
+        }));
     }
-    let decoys = &decoys - &keys;
-    [keys, decoys]
+    keys
 }
 
 fn assert_generated_values_name_their_keys(site: &mut Site, kafka: Option<&Kafka>) {
@@ -44,7 +56,10 @@ fn assert_generated_values_name_their_keys(site: &mut Site, kafka: Option<&Kafka
         .iter()
         .map(|(definition, _)| &**definition)
         .collect();
-    let [keys, decoys] = keys_and_decoys(site, &definitions);
+    let values = value_keys(&mut site.session, &definitions);
+    let (keys, decoys): (BTreeSet<_>, BTreeSet<_>) =
+        values.into_iter().map(|it| (it.key, it.decoy)).unzip();
+    let decoys = &decoys - &keys;
     site.cache.fill(keys.iter().chain(&decoys));
 
     let templates: Vec<_> = (0..columns.len())

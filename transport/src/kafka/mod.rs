@@ -4,6 +4,7 @@ mod cluster;
 mod cursor;
 mod describe;
 mod fetch;
+mod foreign;
 mod gaps;
 mod health;
 mod member;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use cluster::Cluster;
 pub(crate) use cursor::KafkaCursor;
+pub use foreign::{ForeignBatch, ForeignGroup, ForeignMessage, ForeignReader, ForeignTopics};
 pub use options::KafkaOptions;
 use producer::Record;
 pub(crate) use store::KafkaStore;

@@ -138,6 +138,18 @@ impl KafkaOptions {
         config
     }
 
+    pub(super) fn foreign_group(&self) -> String {
+        format!("{}.read", self.topic)
+    }
+
+    /// For another tool's topics. It commits only what it is told to.
+    pub(super) fn foreign(&self) -> ClientConfig {
+        let mut config = self.member(Topic::Control);
+        config.set("group.id", self.foreign_group());
+        config.set("enable.auto.commit", "false");
+        config
+    }
+
     fn config(&self, role: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers);

@@ -1,0 +1,324 @@
+//! Turns another tool's messages into published messages.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use unstale_schemas::{
+    canal::{Cell, Change},
+    foreign::{Declared, Decoded, Decoder, Definition, Format, Notice, Rows, Unreadable, Value},
+    mapping::Mappings,
+    now_ms,
+    record::{DeadLetter, Header, Kind, Subject, encode},
+    table::{Column, TableName},
+};
+use unstale_transport::{ForeignMessage, Topic};
+
+use super::inquirer::Inquirer;
+use crate::{
+    catalog::{Catalog, Reason},
+    context::Context,
+    error::Result,
+    message::Message,
+    options::Columns,
+    position::Position,
+    row::{ColumnLayout, Layout, RowKind},
+    statement::Query,
+    stream::{Batch, Output, Routing},
+};
+
+/// The times of changes are cut to whole seconds.
+const TIME_GRAIN_MS: u64 = 1000;
+
+/// How one table's rows are read, and where they go.
+struct Outlet {
+    decoder: Decoder,
+    /// With the catalog's revision when it was made.
+    routing: Option<(Routing, Layout, u64)>,
+}
+
+pub(super) struct Translator {
+    context: Arc<Context>,
+    format: Format,
+    pub catalog: Catalog,
+    inquirer: Inquirer,
+    outlets: HashMap<TableName, Outlet>,
+    /// The inquirer's revision when they were made.
+    revision: u64,
+    batch: Batch,
+    dead_letters: Vec<Message>,
+    /// The latest message, in the form that headers give a place in the binlog.
+    position: Position,
+    /// Tables that are known to be read without a definition.
+    undefined: BTreeSet<TableName>,
+    /// By when the newest change that has passed was made.
+    pub newest_ms: Option<u64>,
+}
+
+impl Translator {
+    pub fn new(context: Arc<Context>, format: Format, catalog: Catalog) -> Self {
+        Self {
+            format,
+            catalog,
+            inquirer: Inquirer::new(Arc::clone(&context)),
+            outlets: HashMap::new(),
+            revision: 0,
+            batch: Batch::new(&context.log),
+            dead_letters: Vec::new(),
+            position: Position::default(),
+            undefined: BTreeSet::new(),
+            newest_ms: None,
+            context,
+        }
+    }
+
+    /// Follows these mappings from now on, and tells workers so.
+    pub async fn follow(&mut self, mappings: Arc<Mappings>) -> Result<()> {
+        self.outlets.clear();
+        self.catalog.follow(mappings)?;
+        self.inquirer.ask_all(&mut self.catalog).await?;
+        self.catalog.assume_named_tables()?;
+        self.catalog.announce().await
+    }
+
+    pub async fn translate(&mut self, messages: &[ForeignMessage]) -> Result<()> {
+        self.inquirer.tend(&mut self.catalog)?;
+        for (index, message) in messages.iter().enumerate() {
+            self.message(message).await?;
+            if self.batch.is_full() || index + 1 == messages.len() {
+                (self.position.file, self.position.offset) = (lane(message), message.offset);
+                self.publish().await?;
+            }
+        }
+        self.publish().await
+    }
+
+    async fn message(&mut self, message: &ForeignMessage) -> Result<()> {
+        match self.format.parse(&message.body) {
+            Ok(Notice::Nothing) => Ok(()),
+            Ok(Notice::Rows(rows)) => self.rows(&rows).await,
+            Ok(Notice::Statement { database, sql }) => self.statement(&database, &sql).await,
+            Ok(Notice::Changed(name)) => self.sweep(&name, Reason::Statement).await,
+            // The tool's first message starts its first snapshot, and nothing was missed.
+            Ok(Notice::Snapshot) if message.offset == 0 => Ok(()),
+            Ok(Notice::Snapshot) => {
+                tracing::warn!(
+                    topic = message.topic,
+                    "the tool has begun another snapshot and may have missed changes, \
+                     so every mapped table is swept"
+                );
+                self.catalog.sweep_all(Reason::Gap);
+                Ok(())
+            }
+            Err(error) => self.set_aside(message, &error).await,
+        }
+    }
+
+    async fn rows(&mut self, rows: &Rows<'_>) -> Result<()> {
+        let made_ms = rows.event_ms.map(|it| it.saturating_add(TIME_GRAIN_MS));
+        self.newest_ms = self.newest_ms.max(made_ms);
+        let name = &rows.table;
+        if !self.catalog.tracks(name) {
+            return Ok(());
+        }
+        self.get_to_know(name).await?;
+        self.inquirer.note_use(name);
+        if std::mem::replace(&mut self.revision, self.inquirer.revision) != self.revision {
+            self.outlets.clear();
+        }
+        if !self.outlets.contains_key(name) {
+            let outlet = self.open_outlet(name);
+            self.outlets.insert(name.clone(), outlet);
+        }
+        let Some(outlet) = self.outlets.get_mut(name) else {
+            return Ok(());
+        };
+        outlet.send(rows, &mut self.batch, &mut self.catalog)
+    }
+
+    /// Asks about a table that has no definition, unless its rows have already gone without one.
+    async fn get_to_know(&mut self, name: &TableName) -> Result<()> {
+        let entry = self.catalog.entry(name);
+        if entry.is_none_or(|it| it.definition().is_none() && !it.relied_on) {
+            let names = vec![name.clone()];
+            Box::pin(self.inquirer.ask_now(names, &mut self.catalog)).await?;
+        }
+        Ok(())
+    }
+
+    fn open_outlet(&mut self, name: &TableName) -> Outlet {
+        let definition = self.catalog.entry(name).and_then(|it| it.definition());
+        if definition.is_none() && self.undefined.insert(name.clone()) {
+            tracing::warn!(
+                table = ?name.to_string(),
+                "MySQL has not defined this table, so its keys are widened wherever its messages \
+                 do not say enough. Give the source's account SELECT on it"
+            );
+        }
+        let definition = definition.map(|definition| {
+            let columns = definition.layout.columns.iter().zip(&definition.traits);
+            let columns = columns.map(|(column, traits)| Declared {
+                name: column.name.clone(),
+                mysql_type: column.mysql_type.clone(),
+                charset: column.charset.clone(),
+                nullable: traits.nullable,
+            });
+            Definition {
+                columns: columns.collect(),
+                primary_key: definition.primary_key.clone(),
+                has_partial_images: self.inquirer.has_partial_images,
+            }
+        });
+        Outlet {
+            decoder: Decoder::new(definition),
+            routing: None,
+        }
+    }
+
+    async fn statement(&mut self, database: &str, sql: &str) -> Result<()> {
+        let touched = (self.catalog).touched_by(Query::of_text(database, sql).classify());
+        let redefined = touched.iter().filter(|it| it.1 != Some(Reason::Statement));
+        let redefined = redefined.map(|(name, _)| name.clone()).collect();
+        Box::pin(self.inquirer.ask_now(redefined, &mut self.catalog)).await?;
+        for (name, reason) in touched {
+            self.outlets.remove(&name);
+            // The server may not show the statement's effects yet.
+            self.inquirer.note_use(&name);
+            match reason {
+                Some(Reason::Statement) => self.sweep(&name, Reason::Statement).await?,
+                Some(reason) => self.catalog.sweep_any(&name, reason)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn sweep(&mut self, name: &TableName, reason: Reason) -> Result<()> {
+        if self.catalog.tracks(name) && self.catalog.entry(name).is_none() {
+            self.get_to_know(name).await?;
+        }
+        self.catalog.sweep_any(name, reason)
+    }
+
+    async fn set_aside(&mut self, message: &ForeignMessage, error: &Unreadable) -> Result<()> {
+        match &error.table {
+            Some(name) if !self.catalog.tracks(name) => return Ok(()),
+            Some(name) => self.sweep(name, Reason::Unreadable).await?,
+            None => self.catalog.sweep_all(Reason::Unreadable),
+        }
+        let (lane, offset) = (lane(message), message.offset);
+        if self.dead_letters.is_empty() {
+            tracing::error!(
+                lane,
+                offset,
+                cause = %error,
+                sweeping = error.table.as_ref().map_or("every table".into(), TableName::to_string),
+                "set aside another tool's message; check kafka.format and kafka.read"
+            );
+        }
+        let letter = DeadLetter {
+            at_ms: now_ms(),
+            reason: error.to_string(),
+            subject: Subject::unreadable(lane, offset, &message.body),
+        };
+        self.dead_letters.push(Message {
+            lane: Topic::DeadLetters.lane(0),
+            header: encode(&Header::new(Kind::DeadLetter, "")),
+            body: encode(&letter),
+        });
+        Ok(())
+    }
+
+    /// Publishes the rows, sweeps and dead letters that are waiting.
+    pub async fn publish(&mut self) -> Result<()> {
+        self.catalog.share().await?;
+        let mut messages = (self.batch).finish(&self.context, &mut self.catalog, &self.position);
+        self.catalog.take_sweeps(&mut messages);
+        messages.append(&mut self.dead_letters);
+        self.context.metrics.messages.inc_by(messages.len() as u64);
+        for Message { lane, header, body } in messages {
+            self.context.log.append(lane, &header, &body).await?;
+        }
+        Ok(())
+    }
+}
+
+fn lane(message: &ForeignMessage) -> String {
+    format!("{}/{}", message.topic, message.partition)
+}
+
+impl Outlet {
+    fn send(&mut self, rows: &Rows<'_>, batch: &mut Batch, catalog: &mut Catalog) -> Result<()> {
+        let name = &rows.table;
+        if self.decoder.prepare(rows) {
+            self.routing = None;
+            if catalog.entry(name).and_then(|it| it.definition()).is_none() {
+                let columns = self.decoder.columns();
+                let columns = columns.map(|it| Column::new(&it.name, &it.mysql_type));
+                catalog.assume(name, columns.collect())?;
+            }
+        }
+        self.routing.take_if(|it| it.2 != catalog.revision);
+        let (routing, layout, _) = self.routing.get_or_insert_with(|| {
+            let columns = self.decoder.columns().map(|it| ColumnLayout {
+                name: it.name.clone(),
+                mysql_type: it.mysql_type.clone(),
+                charset: it.charset.clone(),
+                is_virtual: false,
+            });
+            let columns = columns.collect();
+            let layout = Layout { columns };
+            let routing = Routing::new(&layout, name, catalog, Columns::Mapped);
+            (routing, layout, catalog.revision)
+        });
+        let kind = match rows.change {
+            Change::Insert => RowKind::Insert,
+            Change::Update => RowKind::Update,
+            Change::Delete => RowKind::Delete,
+        };
+        let mut output = Output {
+            batch,
+            catalog,
+            event_ms: rows.event_ms.unwrap_or_else(now_ms),
+            hides_cascades: true,
+        };
+        for row in &rows.rows {
+            let Decoded { values, changed } = self.decoder.decode(rows, row, &routing.wanted);
+            for (pair, at) in values.iter().zip(&routing.wanted) {
+                note_lost_text(pair, name, &layout.columns[*at], output.catalog);
+            }
+            let image = |side: usize| values.iter().map(|it| it[side].cell()).collect();
+            let (mut before, mut after): (Vec<Cell>, Vec<Cell>) = (image(0), image(1));
+            let differs = |slot: usize| changed.binary_search(&routing.wanted[slot]).is_ok();
+            let listed = if routing.needs_changed() {
+                &changed[..]
+            } else {
+                &[]
+            };
+            routing.send(
+                kind,
+                [&mut before, &mut after],
+                differs,
+                listed,
+                &mut output,
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A lost value's keys are swept, and the sweep must reach past the separators in it.
+fn note_lost_text(
+    values: &[Value],
+    name: &TableName,
+    column: &ColumnLayout,
+    catalog: &mut Catalog,
+) {
+    for value in values {
+        if let (Value::Lost(text), Some(entry)) = (value, catalog.entry(name)) {
+            let found = (entry.watched(&column.name, &column.mysql_type)).among(text.as_bytes());
+            catalog.note_separators(name, &column.name, found);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The consumer group that picks the one reader of the foreign topics, and keeps its offsets.
+//!
+//! Its members subscribe to the control topic and read none of it. That topic has one partition,
+//! so whoever is given it is the one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+use tokio::sync::{oneshot, watch};
+
+use super::ForeignTopics;
+use super::survey::Surveyor;
+use crate::kafka::fetch::POLL_TIME;
+use crate::kafka::health::{Health, bad_settings, refuse_if_final};
+use crate::kafka::threads::spawn;
+use crate::{Result, Topic};
+
+/// A member that has not left by then is dropped after its session's timeout.
+const LEAVING_TIME: Duration = Duration::from_secs(2);
+/// How long a command tries to reach the brokers.
+const PATIENCE: Duration = Duration::from_secs(12);
+
+pub(super) struct Seat {
+    pub health: Health,
+    /// `None` until the group has decided.
+    is_chosen: watch::Sender<Option<bool>>,
+}
+
+pub struct ForeignGroup {
+    pub(super) surveyor: Surveyor,
+    pub(super) is_member: bool,
+    left: oneshot::Receiver<()>,
+}
+
+impl ForeignGroup {
+    pub fn join(topics: &ForeignTopics) -> Result<Self> {
+        Self::open(topics, true)
+    }
+
+    /// Stays outside the group, for a command beside the pipeline. Its reader starts at the ends
+    /// of the topics, and commits nothing.
+    pub fn observe(topics: &ForeignTopics) -> Result<Self> {
+        Self::open(topics, false)
+    }
+
+    fn open(topics: &ForeignTopics, is_member: bool) -> Result<Self> {
+        let kafka = &topics.kafka;
+        let seat = Seat {
+            health: Health::new(&kafka.brokers, (!is_member).then_some(PATIENCE)),
+            is_chosen: watch::Sender::new((!is_member).then_some(true)),
+        };
+        let client: BaseConsumer<_> =
+            (kafka.foreign().create_with_context(seat)).map_err(bad_settings)?;
+        if is_member {
+            (client.subscribe(&[&kafka.name(Topic::Control)])).map_err(bad_settings)?;
+        }
+        let (client, (leaving, left)) = (Arc::new(client), oneshot::channel());
+        let (polled, what) = (client.clone(), format!("join {}", kafka.foreign_group()));
+        // The thread holds the last reference, so that closing the client blocks nobody else.
+        spawn("kafka-elect", move || {
+            while Arc::strong_count(&polled) > 1 {
+                if let Some(Err(error)) = polled.poll(POLL_TIME).filter(|_| is_member)
+                    && let Err(refusal) = refuse_if_final(&what, &error)
+                {
+                    polled.context().health.fail_with(refusal);
+                }
+            }
+            drop(polled);
+            drop(leaving);
+        })?;
+        let topics = topics.clone();
+        Ok(Self {
+            surveyor: Surveyor { topics, client },
+            is_member,
+            left,
+        })
+    }
+
+    /// Whether this process is the one to read. Waits until the group has decided.
+    pub async fn is_chosen(&self) -> Result<bool> {
+        let seat = self.surveyor.client.context();
+        let mut is_chosen = seat.is_chosen.subscribe();
+        let decision = async {
+            is_chosen
+                .wait_for(Option::is_some)
+                .await
+                .is_ok_and(|it| *it == Some(true))
+        };
+        seat.health.unless_failed(decision).await
+    }
+
+    /// Hands over at once, if no reader is left.
+    pub async fn leave(self) {
+        drop(self.surveyor);
+        let _ = tokio::time::timeout(LEAVING_TIME, self.left).await;
+    }
+}
+
+impl ClientContext for Seat {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.health.log(level, facility, line);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.health.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Seat {
+    /// The reader goes on through a rebalance. Two that overlap only repeat some deletions.
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        partitions: &mut TopicPartitionList,
+    ) {
+        // These fail only on a consumer that is closing.
+        if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            let _ = consumer.assign(&TopicPartitionList::new());
+            let is_chosen = partitions.elements().iter().any(|it| it.partition() == 0);
+            self.is_chosen.send_replace(Some(is_chosen));
+        } else {
+            let _ = consumer.unassign();
+        }
+    }
+}
