@@ -72,6 +72,8 @@ enum Part {
     Sweep,
     /// 1,000 wildcard changes a second on a cache of 5 million keys
     Wildcards,
+    /// Time and memory of `unstale warm` on 1 and 10 million rows
+    Warm,
     /// Stale reads and hit ratio under plain deletion, repeated deletion and the fill guard
     Race,
     /// A Sentinel group's failover time, beside Redis's and Valkey's
@@ -110,6 +112,7 @@ fn main() {
             Part::Backlog => pipeline::memory::backlog,
             Part::Sweep => pipeline::patterns::sweep,
             Part::Wildcards => pipeline::patterns::wildcards,
+            Part::Warm => pipeline::warm::measure,
             Part::Race => pipeline::race::compare,
             Part::Failover => server::failover::compare,
             Part::Guard => server::guard::cost,

@@ -165,18 +165,23 @@ impl Process {
 
     /// The most memory that the latest run has had resident.
     pub fn peak_resident_bytes(&self) -> u64 {
+        self.try_peak_resident_bytes().expect("the process runs")
+    }
+
+    /// `None` once it has ended.
+    pub fn try_peak_resident_bytes(&self) -> Option<u64> {
         self.memory("VmHWM:")
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.memory("VmRSS:")
+        self.memory("VmRSS:").expect("the process runs")
     }
 
-    fn memory(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let figure = status.lines().find_map(|line| line.strip_prefix(field));
-        let kibibytes = figure.expect("the process runs").trim_end_matches("kB");
-        kibibytes.trim().parse::<u64>().unwrap() * 1024
+    fn memory(&self, field: &str) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).ok()?;
+        let figure = status.lines().find_map(|line| line.strip_prefix(field))?;
+        let kibibytes = figure.trim_end_matches("kB").trim().parse::<u64>().ok()?;
+        Some(kibibytes * 1024)
     }
 
     /// User and system time of all its threads, past and present.

@@ -7,6 +7,7 @@ pub mod memory;
 pub mod patterns;
 pub mod race;
 mod shop;
+pub mod warm;
 
 use std::thread::sleep;
 use std::time::Duration;
