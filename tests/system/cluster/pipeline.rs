@@ -20,7 +20,7 @@ const USER: &str = "user:3";
 struct Site {
     execute: Box<dyn Fn(&str)>,
     unstale: Role,
-    _deployment: Deployment,
+    deployment: Deployment,
 }
 
 impl Site {
@@ -41,7 +41,7 @@ impl Site {
         Self {
             execute: Box::new(execute),
             unstale,
-            _deployment: deployment,
+            deployment,
         }
     }
 
@@ -66,7 +66,7 @@ fn wait_until_guarded(node: &Redis) {
 
 fn wait_until_invalidated(node: &Redis, key: &str) {
     wait_until("the guard to know of the change", || {
-        (node.query::<String>(&["UNSTALE", "WHY", key])).contains("UPDATE on shop")
+        (node.query::<String>(&["UNSTALE", "WHY", key])).contains(" on shop")
     });
 }
 
@@ -76,6 +76,20 @@ fn carry(key: &str, from: &Redis, to: &Redis) {
     to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
     from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
     from.query::<()>(&["MIGRATE", "127.0.0.1", &port, key, "0", "60000"]);
+}
+
+fn hand_over(key: &str, from: &Redis, to: &Redis) {
+    let slot = slot_of(key.as_bytes()).to_string();
+    for node in [to, from] {
+        node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(to)]);
+    }
+}
+
+/// A wrong password keeps the replica from coming back for what it misses.
+fn cut_off(replica: &Redis, primary: &Redis) {
+    let lock_out = ["masteruser", "nobody", "masterauth", "wrong"];
+    replica.query::<()>(&[&["CONFIG", "SET"], &lock_out[..]].concat());
+    primary.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
 }
 
 #[test]
@@ -88,10 +102,7 @@ fn a_promoted_replica_loses_what_it_should_have_and_guards_against_late_fills() 
     wait_until("the keys and the marker to be replicated", || {
         replica.keys("*").len() == 4
     });
-    // A wrong password keeps the replica from coming back for what it misses.
-    let lock_out = ["masteruser", "nobody", "masterauth", "wrong"];
-    replica.query::<()>(&[&["CONFIG", "SET"], &lock_out[..]].concat());
-    primary.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
+    cut_off(replica, primary);
     site.change(3);
     wait_until("the deletions", || primary.keys("[pu][as]*").len() == 1);
     primary.kill();
@@ -139,10 +150,7 @@ fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
     // The worker is held still, so that the fill comes before it has seen the slot move.
     site.unstale.freeze();
     carry(USER, from, to);
-    let slot = slot_of(USER.as_bytes()).to_string();
-    for node in [to, from] {
-        node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(to)]);
-    }
+    hand_over(USER, from, to);
     to.fill([USER]);
     site.unstale.thaw();
     wait_until("the replay", || !to.exists(USER));
@@ -152,4 +160,40 @@ fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
     site.wait_until_paid();
     let is_there = |key: &String| router.call::<bool>(&["EXISTS", key]);
     assert!(bystanders.iter().all(is_there));
+}
+
+#[test]
+fn a_filter_has_every_row_after_its_slot_has_moved_and_after_a_failover() {
+    const FILTER: &str = "b";
+    let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
+    let replica = group.add(OURS, Some(1));
+    let rule =
+        format!("[[rule]]\ntable = 'DB.users'\nbloom = {{ key = '{FILTER}', item = '{{id}}' }}");
+    let site = Site::open(&group, &format!("{MAPPING}\n{rule}"));
+    let (from, to, replica) = (&group.nodes[0], &group.nodes[1], &group.nodes[replica]);
+    let warmed = site.deployment.run(&["warm"]);
+    assert!(warmed.status.success(), "{warmed:#?}");
+    let insert = |id: u32| (site.execute)(&format!("INSERT INTO DB.users (id) VALUES ({id})"));
+    let wait_for_rows = |node: &Redis, ids: &[&str]| {
+        wait_until("the filter to have the rows", || {
+            let answers = node.try_query::<Vec<bool>>(&[&["BF.MEXISTS", FILTER], ids].concat());
+            answers.is_ok_and(|answers| answers.iter().all(|is_there| *is_there))
+        });
+    };
+
+    carry(FILTER, from, to);
+    insert(7);
+    wait_until_invalidated(from, "user:7");
+    hand_over(FILTER, from, to);
+    wait_for_rows(to, &["3", "4", "7"]);
+
+    wait_until("the filter to be replicated", || {
+        replica.keys(FILTER).len() == 1
+    });
+    cut_off(replica, to);
+    insert(8);
+    wait_for_rows(to, &["8"]);
+    to.kill();
+    wait_for_rows(replica, &["3", "4", "7", "8"]);
+    assert!(!replica.query::<bool>(&["BF.EXISTS", FILTER, "9"]));
 }
