@@ -1,6 +1,6 @@
 //! Holds mappings and settings against the sources, caches and disk as they are now.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
@@ -89,6 +89,23 @@ pub fn catalog(log: Option<&Log>, source: &str) -> Result<Inventory> {
         tables: entries.into_iter().map(|(_, table)| table).collect(),
         dropped: Vec::new(),
     })
+}
+
+/// A sweep reaches past the separators that the reader has found in a column.
+pub fn add_separators(inventory: &mut Inventory, log: Option<&Log>) -> Result<()> {
+    let recorded = catalog(log, &inventory.source)?.tables;
+    let recorded: HashMap<_, _> = recorded.iter().map(|it| (&it.name, it)).collect();
+    for table in &mut inventory.tables {
+        for column in &mut table.columns {
+            if let Some(known) = recorded
+                .get(&table.name)
+                .and_then(|it| it.column(&column.name))
+            {
+                column.holds.clone_from(&known.holds);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Why the cache does not answer, if it does not. Any other failure is an error.

@@ -21,30 +21,32 @@ pub struct Advice {
 pub async fn advise(options: &SourceOptions, mappings: &Mappings) -> Result<Advice> {
     let mut server = Endpoint::connect_to_primary(options).await?;
     let mut faults = Vec::new();
+    let mut advice = Advice::default();
     if options.foreign.is_none() {
-        match server.binlog_end().await {
-            Ok(end) => faults.extend(check_dump(&mut server, &end).await.err()),
-            Err(fault) => {
-                faults.push(fault);
-                faults.extend(guess_at_dump(&mut server).await);
-            }
-        }
-        faults.extend(check_format(&mut server).await.err());
+        faults = binlog_faults(&mut server).await;
+        advice.hints = hints(&mut server).await?;
     }
     faults.extend(hidden_tables(&mut server, &options.name, mappings).await?);
     let mend = |fault| match fault {
         Error::Unfit { mend, .. } => Some(mend),
         _ => None,
     };
-    let advice = Advice {
-        mends: faults.into_iter().filter_map(mend).collect(),
-        hints: match options.foreign {
-            None => hints(&mut server).await?,
-            Some(_) => Vec::new(),
-        },
-    };
+    advice.mends.extend(faults.into_iter().filter_map(mend));
     server.close().await;
     Ok(advice)
+}
+
+async fn binlog_faults(server: &mut Connection) -> Vec<Error> {
+    let mut faults = Vec::new();
+    match server.binlog_end().await {
+        Ok(end) => faults.extend(check_dump(server, &end).await.err()),
+        Err(fault) => {
+            faults.push(fault);
+            faults.extend(guess_at_dump(server).await);
+        }
+    }
+    faults.extend(check_format(server).await.err());
+    faults
 }
 
 /// With no position to ask for the binlog from. In MySQL this statement needs the same grant.
@@ -62,17 +64,9 @@ async fn hidden_tables(
     source: &str,
     mappings: &Mappings,
 ) -> Result<Vec<Error>> {
-    let mut is_matched = vec![false; mappings.rules().len()];
-    for name in server.table_names().await? {
-        for (rule, _) in mappings.rules_for(source, &name) {
-            is_matched[rule.index] = true;
-        }
-    }
-    let rules = mappings.rules().iter();
-    let unmatched = rules.filter(|rule| rule.reads(source) && !is_matched[rule.index]);
-    let names = unmatched.filter_map(|rule| rule.table.get_ref().literal());
+    let unseen = mappings.unmatched_tables(source, server.table_names().await?.iter());
     let mut faults = Vec::new();
-    for (name, lookup) in server.family(names.collect(), |_| false).await? {
+    for (name, lookup) in server.family(unseen, |_| false).await? {
         if lookup == Lookup::Forbidden {
             let grant = format!("SELECT ON {}", qualified(&name));
             faults.push(server.lacks_grant("", &grant).await);

@@ -71,7 +71,8 @@ spec:
         - { name: settings, configMap: { name: unstale } }
         - { name: spool, emptyDir: {} }
 ---
-# Up to one for each of the topic's partitions. For lookups and mirrors, give them MYSQL_PASSWORD too.
+# Up to one for each of the topic's partitions. For lookups, mirrors and filters, give them
+# MYSQL_PASSWORD too. With `kafka.read`, do that and leave the readers out.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use unstale_schemas::mapping::{Inventory, Mappings, Rule};
+use serde::Serialize;
+use unstale_schemas::mapping::{Action, Inventory, Mappings, Rule};
 use unstale_schemas::pattern::Pattern;
 use unstale_schemas::plan::Planner;
 use unstale_schemas::table::Table;
+use unstale_schemas::template::KeyTemplate;
 
 /// One database of one cache.
 #[derive(Clone, Copy)]
@@ -27,15 +29,58 @@ impl Place<'_> {
     }
 }
 
-/// The keys that a sweep of one template would delete.
+/// What a rule does to a key of its own.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Treatment {
+    Delete,
+    DeleteField,
+    Mirror,
+    Bloom,
+}
+
+/// All the keys that one template can name.
 pub struct Claim<'a> {
     pub rule: &'a Rule,
-    /// Its place among the rule's templates.
-    pub template: usize,
+    pub template: &'a KeyTemplate,
+    /// Tells it from the rule's other templates.
+    pub place: usize,
+    pub treatment: Treatment,
     pub pattern: Pattern,
-    pub has_wildcard: bool,
     /// Those whose keys have this very shape, each after the index of its source.
     pub tables: Vec<(usize, &'a Table)>,
+}
+
+impl<'a> Claim<'a> {
+    fn new(rule: &'a Rule, place: usize, pattern: Pattern) -> Self {
+        let action = place.checked_sub(rule.templates.len());
+        let action = action.map(|index| &rule.actions[index]);
+        let template = action.map_or_else(|| &rule.templates[place], |it| it.templates().0);
+        Self {
+            rule,
+            template: template.get_ref(),
+            place,
+            treatment: match action {
+                Some(Action::Mirror(_)) => Treatment::Mirror,
+                Some(Action::Bloom(_)) => Treatment::Bloom,
+                Some(_) => Treatment::DeleteField,
+                None => Treatment::Delete,
+            },
+            pattern,
+            tables: Vec::new(),
+        }
+    }
+
+    /// Whether a key of it may hold the one row that it names. A lookup's keys name other tables' rows.
+    pub fn may_hold_a_row(&self) -> bool {
+        match (self.treatment, self.rule.mirror()) {
+            (Treatment::Delete, _) => self.rule.lookup.is_none(),
+            (Treatment::Mirror, Some(it)) => {
+                it.query.is_none() && it.member.is_none() && it.value.is_none()
+            }
+            _ => false,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,22 +95,11 @@ impl<'a> Claims<'a> {
         let (mut claims, mut known) = (Self::default(), HashMap::new());
         for (source, inventory) in inventories.iter().enumerate() {
             for table in &inventory.tables {
-                let mut counts = HashMap::<usize, usize>::new();
-                Planner::new(mappings).guarded_templates(&inventory.source, table, |rule, it| {
-                    let template = *counts
-                        .entry(rule.index)
-                        .and_modify(|n| *n += 1)
-                        .or_default();
-                    let identity = (rule.index, template, it.pattern.clone());
-                    let index = *known.entry(identity).or_insert_with(|| {
-                        claims.add(Claim {
-                            rule: &mappings.rules()[rule.index],
-                            template,
-                            pattern: it.pattern,
-                            has_wildcard: it.has_wildcard,
-                            tables: Vec::new(),
-                        })
-                    });
+                Planner::new(mappings).claims(&inventory.source, table, |rule, place, pattern| {
+                    let rule = &mappings.rules()[rule.index];
+                    let index = *known
+                        .entry((rule.index, place, pattern.clone()))
+                        .or_insert_with(|| claims.add(Claim::new(rule, place, pattern.clone())));
                     claims.all[index].tables.push((source, table));
                 });
             }

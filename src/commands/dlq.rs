@@ -79,12 +79,21 @@ fn describe(letter: &DeadLetter) -> Vec<String> {
     let (when, reason) = (ago(letter.at_ms), &letter.reason);
     match &letter.subject {
         Subject::Deletions(Deletions {
-            cache, db, keys, ..
+            cache,
+            db,
+            keys,
+            verb,
+            arguments,
+            ..
         }) => {
             let title = format!("{when}  cache `{cache}` db {db}: {reason}");
-            let keys = keys
-                .iter()
-                .map(|key| format!("  {}", printable(key.as_bytes())));
+            let keys = keys.iter().enumerate().map(|(index, key)| {
+                let key = printable(key.as_bytes());
+                match arguments.get(index).map(|it| printable(it.as_bytes())) {
+                    Some(argument) => format!("  {verb} {key} {argument}").trim_end().to_owned(),
+                    None => format!("  {key}"),
+                }
+            });
             std::iter::once(title).chain(keys).collect()
         }
         Subject::Unreadable {

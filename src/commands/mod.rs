@@ -60,6 +60,7 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         | Command::Ingest(_)
         | Command::Worker(_)
         | Command::Cache { .. }
+        | Command::Sentinel { .. }
         | Command::Completions { .. }
             if arguments.json =>
         {

@@ -205,8 +205,15 @@ struct Plan {
 }
 
 impl Plan {
-    fn add(&mut self, rule: &Rule, verb: &str, what: String) {
-        let mut line = format!("  {verb} {what}");
+    fn add(
+        &mut self,
+        rule: &Rule,
+        text: &str,
+        verb: &str,
+        target: String,
+        argument: Option<String>,
+    ) {
+        let mut line = format!("  {text}");
         if let Some(cache) = &rule.cache {
             line += &format!("  (cache {})", cache.get_ref());
         }
@@ -218,8 +225,9 @@ impl Plan {
         }
         self.lines.push(line);
         self.actions.push(json!({
-            "verb": verb.trim_end(),
-            "target": what,
+            "verb": verb,
+            "target": target,
+            "argument": argument,
             "rule": rule.name,
             "cache": rule.cache.as_ref().map(|it| it.get_ref()),
             "db": rule.db,
@@ -238,16 +246,35 @@ impl Sink for Plan {
     }
 
     fn key(&mut self, rule: &Rule, key: &[u8]) {
-        self.add(rule, "delete", printable(key));
+        let key = printable(key);
+        self.add(rule, &format!("delete {key}"), "delete", key, None);
     }
 
     fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
-        self.add(rule, "sweep ", reach.pattern.to_string());
+        let pattern = reach.pattern.to_string();
+        self.add(rule, &format!("sweep  {pattern}"), "sweep", pattern, None);
     }
 
     fn order(&mut self, rule: &Rule, order: Order<'_>) {
-        let line = order.to_string();
-        let (verb, what) = line.split_once(' ').unwrap_or_default();
-        self.add(rule, verb, what.to_owned());
+        let (verb, target, argument) = match &order {
+            Order::Exact {
+                verb,
+                key,
+                argument,
+            } => {
+                let argument = (!argument.is_empty()).then(|| printable(argument));
+                (verb.to_string(), printable(key), argument)
+            }
+            Order::Fields { key, field } => {
+                let field = Some(field.pattern.to_string());
+                ("sweep fields".into(), key.pattern.to_string(), field)
+            }
+            Order::Warm(it) => (
+                "warm".into(),
+                it.key.to_string(),
+                it.member.map(ToString::to_string),
+            ),
+        };
+        self.add(rule, &order.to_string(), &verb, target, argument);
     }
 }

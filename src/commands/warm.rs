@@ -8,8 +8,7 @@ use tracing::warn;
 use unstale_ingest::inspect;
 use unstale_schemas::mapping::{Inventory, Mappings, Rule, TablePattern};
 use unstale_schemas::problem::nearest;
-use unstale_schemas::state::catalog_key;
-use unstale_schemas::table::{Table, TableName};
+use unstale_schemas::table::TableName;
 use unstale_transport::Log;
 use unstale_worker::{Tally, Warm, probe};
 
@@ -18,6 +17,7 @@ use crate::arguments::WarmArguments;
 use crate::logs::one_line;
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
+use crate::verify::add_separators;
 
 pub async fn run(settings: &Settings, arguments: WarmArguments, output: Output) -> Result<()> {
     let mappings = mapping_files::load(settings)?;
@@ -75,17 +75,7 @@ async fn survey(
         let inventory = inspect(source, mappings, log).await;
         let mut inventory =
             inventory.map_err(|error| anyhow!("source `{}`: {error}", source.name))?;
-        for table in &mut inventory.tables {
-            let key = catalog_key(&source.name, &table.name);
-            let recorded = log
-                .map(|log| log.store().get::<Table>(&key))
-                .transpose()?
-                .flatten();
-            for column in &mut table.columns {
-                let known = recorded.as_ref().and_then(|it| it.column(&column.name));
-                column.holds = known.map(|it| it.holds.clone()).unwrap_or_default();
-            }
-        }
+        add_separators(&mut inventory, log)?;
         inventories.push(inventory);
     }
     Problems::refuse(mappings.verify(&inventories))?;

@@ -9,6 +9,9 @@ use crate::problem::Problem;
 use crate::table::{Table, TableName};
 use crate::value::ColumnType;
 
+/// Each takes a pass over every table's name, and a wrong database makes every rule miss.
+const MOST_SUGGESTIONS: usize = 20;
+
 /// What one source has.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
@@ -67,11 +70,15 @@ impl Mappings {
                 }
             }
         }
+        let mut to_search = std::iter::repeat_n(inventories, MOST_SUGGESTIONS);
         let problems = self
             .rules
             .iter()
             .filter_map(|rule| match matched[rule.index].as_slice() {
-                [] => Some(missing_table(rule, inventories, was_dropped[rule.index])),
+                [] => {
+                    let inventories = to_search.next().unwrap_or_default();
+                    Some(missing_table(rule, inventories, was_dropped[rule.index]))
+                }
                 tables => tables.iter().find_map(|table| {
                     let mut tests = rule.tests.iter();
                     column_problem(rule, table)

@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use crate::canal::{Cell, Change, Rows};
 use crate::filter::State;
 use crate::guard::GuardedTemplate;
-use crate::mapping::{Captures, Mappings, NoRow, Rule};
+use crate::mapping::{Action, Captures, Mappings, NoRow, Rule};
+use crate::pattern::Pattern;
 use crate::record::{Header, Kind, Sweep};
 use crate::sql::Value;
 use crate::table::Table;
@@ -161,6 +162,24 @@ impl<'m> Planner<'m> {
                         .any(|it| table.column(&it.name).is_some_and(|it| it.folds_case)),
                 };
                 visit(rule.rule, template);
+            }
+        }
+    }
+
+    /// Gives all that each key template of a table's rules claims, with its place among the
+    /// rule's templates and then its actions. A channel is no key.
+    pub fn claims(
+        &self,
+        source: &str,
+        table: &Table,
+        mut visit: impl FnMut(&Rule, usize, &Pattern),
+    ) {
+        let header = Header::new(Kind::Rows, source);
+        for rule in self.bind(&header, table, &|| None, |_| true) {
+            for (place, step) in rule.steps.iter().enumerate() {
+                if !matches!(step.action, Some(Action::Publish { .. })) {
+                    visit(rule.rule, place, step.key.whole(&rule.layout));
+                }
             }
         }
     }

@@ -2,7 +2,6 @@
 
 mod parse;
 mod read;
-mod values;
 
 use crate::filter::{Chain, FilterError};
 use crate::pattern::{Part, Pattern};

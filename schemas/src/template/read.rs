@@ -10,7 +10,7 @@ pub(crate) type Reading = Vec<Option<Vec<u8>>>;
 
 impl KeyTemplate {
     /// Every way to split a key among the placeholders. `None` when there are too many.
-    pub(crate) fn readings(&self, key: &[u8]) -> Option<Vec<Reading>> {
+    pub fn readings(&self, key: &[u8]) -> Option<Vec<Reading>> {
         let blank = vec![None; self.placeholders.len()];
         let mut search = Search {
             placeholders: &self.placeholders,

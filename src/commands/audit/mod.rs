@@ -181,15 +181,14 @@ impl<'a> Audit<'a> {
     fn ruled_case(&self, sampler: &'a Sampler, place: Place, key: &[u8]) -> Case<'a> {
         let mut case = Case::new(sampler, place, key);
         for index in self.claims.fitting(key) {
-            let (rule, subjects) = (self.claims.all[index].rule, self.subjects);
-            let template = rule.templates.get(self.claims.all[index].template);
-            let Some(template) = template.filter(|_| place.is_reached_by(rule) && !rule.keeps(key))
-            else {
+            let claim = &self.claims.all[index];
+            if !claim.may_hold_a_row() || !place.is_reached_by(claim.rule) || claim.rule.keeps(key)
+            {
                 continue;
-            };
-            for subject in &subjects[index] {
-                if let Some(route) = Route::by_rule(subject, rule, template.get_ref(), key) {
-                    case.add(place, template.get_ref().as_str().to_owned(), route);
+            }
+            for subject in &self.subjects[index] {
+                if let Some(route) = Route::by_rule(subject, claim.rule, claim.template, key) {
+                    case.add(place, claim.template.as_str().to_owned(), route);
                 }
             }
         }

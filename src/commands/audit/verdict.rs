@@ -34,23 +34,19 @@ pub struct Route<'a> {
 }
 
 impl<'a> Route<'a> {
-    /// `None` unless the key shows every column of a unique index.
+    /// `None` unless the key splits in only one way, and shows every column of a unique index.
     pub fn by_rule(
         subject: &'a Subject<'a>,
         rule: &'a Rule,
         template: &'a KeyTemplate,
         key: &[u8],
     ) -> Option<Self> {
-        let values = template.values_in(key)?;
+        let [values] = template.readings(key)?.try_into().ok()?;
         let part = |&position: &usize| {
             let mut shown = template.placeholders().iter().zip(&values);
             shown.find_map(|(placeholder, text)| {
                 let is_it = subject.table().position(&placeholder.name) == Some(position);
-                Some((
-                    position,
-                    text.filter(|_| is_it)?.to_vec(),
-                    Some(placeholder),
-                ))
+                Some((position, text.clone().filter(|_| is_it)?, Some(placeholder)))
             })
         };
         let mut indexes = subject.outline().indexes.iter().filter(|it| it.is_unique);

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use unstale_schemas::mapping::{Inventory, Mappings, Mode};
+use unstale_schemas::mapping::{Action, Inventory, Mappings, Mode};
 use unstale_worker::{CacheError, CacheOptions, Sample, Sampler};
 
-use crate::census::claims::{Claims, Place};
+use crate::census::claims::{Claims, Place, Treatment};
 use crate::census::{shape, words};
 use crate::commands::output::counted;
 
@@ -42,6 +42,8 @@ struct RuleCoverage {
     tables: BTreeSet<String>,
     claims: Vec<Claimed>,
     keeps: Vec<String>,
+    /// Those that it publishes to.
+    channels: Vec<String>,
     /// How many keys a sweep would delete. `None` when no key was sampled where the rule reaches.
     sweep_reach: Option<Count>,
     /// About how long the scan takes that a wildcard or a sweep needs. `None` if they need none.
@@ -51,6 +53,7 @@ struct RuleCoverage {
 #[derive(Serialize)]
 struct Claimed {
     pattern: String,
+    treatment: Treatment,
     has_wildcard: bool,
     keys: Count,
 }
@@ -148,6 +151,7 @@ impl Coverage {
             tables: BTreeSet::new(),
             claims: Vec::new(),
             keeps: rule.keep.iter().map(ToString::to_string).collect(),
+            channels: rule.actions.iter().filter_map(channel).collect(),
             sweep_reach: None,
             scan_ms: None,
         });
@@ -189,7 +193,8 @@ impl Coverage {
                     tallies[index].elsewhere.get_or_insert_with(describe);
                 } else if !rule.keeps(key) {
                     by_claim[index] += 1;
-                    owners.insert(rule.index);
+                    let is_deleted = claims.all[index].treatment == Treatment::Delete;
+                    owners.extend(is_deleted.then_some(rule.index));
                 }
             }
             owners.into_iter().for_each(|rule| by_rule[rule] += 1);
@@ -244,10 +249,11 @@ impl Coverage {
         for (claim, tally) in claims.all.iter().zip(tallies) {
             self.rules[claim.rule.index].claims.push(Claimed {
                 pattern: claim.pattern.to_string(),
-                has_wildcard: claim.has_wildcard,
+                treatment: claim.treatment,
+                has_wildcard: claim.template.has_wildcard(),
                 keys: tally.keys,
             });
-            let alike = templates.entry((claim.rule.index, claim.template));
+            let alike = templates.entry((claim.rule.index, claim.place));
             alike.or_default().push((claim, tally));
         }
         let is_whole = self.samples.iter().all(|it| it.seen == it.total);
@@ -261,9 +267,17 @@ impl Coverage {
             let elsewhere = alike.iter().find_map(|it| it.1.elsewhere.as_ref());
             let was_sought = rule.sweep_reach.is_some() || elsewhere.is_some();
             if was_sought && alike.iter().all(|it| it.1.keys.sampled == 0) {
-                let mend = elsewhere.map_or(String::new(), |place| {
-                    format!("; keys in {place} do, so check the rule's `db` and `cache`")
-                });
+                let mend = match (elsewhere, alike[0].0.treatment) {
+                    (Some(place), _) => {
+                        format!("; keys in {place} do, so check the rule's `db` and `cache`")
+                    }
+                    // The one key of a filter or a set is not likely to be among a few.
+                    (None, Treatment::Mirror | Treatment::Bloom) if !is_whole => continue,
+                    (None, Treatment::Mirror | Treatment::Bloom) => {
+                        "; `unstale warm` loads it".into()
+                    }
+                    (None, _) => String::new(),
+                };
                 let (location, pattern) = (&rule.location, &alike[0].0.pattern);
                 self.warnings
                     .push(format!("{location}: no {among} fits {pattern}{mend}"));
@@ -319,16 +333,23 @@ impl RuleCoverage {
             most,
             lines,
         );
-        let claims = self.claims.iter().map(|it| match self.sweep_reach {
-            Some(_) => format!("  claims  {}  ({})", it.pattern, it.keys.text()),
-            None => format!("  claims  {}", it.pattern),
-        });
+        let claims = self
+            .claims
+            .iter()
+            .map(|it| it.line(self.sweep_reach.is_some()));
         list(claims, most.saturating_mul(3), lines);
         lines.extend(self.keeps.iter().map(|it| format!("  keeps   {it}")));
+        lines.extend(self.channels.iter().map(|it| format!("  channel {it}")));
         let Some(reach) = self.sweep_reach else {
             return;
         };
-        lines.push(format!("  sweep   would reach {}", reach.text()));
+        if self
+            .claims
+            .iter()
+            .any(|it| it.treatment == Treatment::Delete)
+        {
+            lines.push(format!("  sweep   would reach {}", reach.text()));
+        }
         if self.claims.iter().any(|it| it.has_wildcard) {
             lines.push(match self.scan_ms {
                 None => "  cost    its wildcards are indexed, and cost only what they match".into(),
@@ -339,6 +360,28 @@ impl RuleCoverage {
                 ),
             });
         }
+    }
+}
+
+impl Claimed {
+    fn line(&self, was_counted: bool) -> String {
+        let heading = match self.treatment {
+            Treatment::Delete => "claims",
+            Treatment::DeleteField => "fields",
+            Treatment::Mirror => "mirror",
+            Treatment::Bloom => "bloom",
+        };
+        match was_counted {
+            true => format!("  {heading:7} {}  ({})", self.pattern, self.keys.text()),
+            false => format!("  {heading:7} {}", self.pattern),
+        }
+    }
+}
+
+fn channel(action: &Action) -> Option<String> {
+    match action {
+        Action::Publish { channel, .. } => Some(channel.get_ref().as_str().to_owned()),
+        _ => None,
     }
 }
 

@@ -3,7 +3,6 @@
 
 mod coverage;
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use anyhow::{Result, anyhow, bail};
@@ -19,7 +18,7 @@ use super::output::{Output, unless_closed};
 use crate::arguments::CheckArguments;
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
-use crate::verify::{catalog, writable};
+use crate::verify::{add_separators, writable};
 use coverage::Coverage;
 
 /// Goes on after a failure, so that one run shows them all.
@@ -198,21 +197,4 @@ impl Report {
         }
         lines
     }
-}
-
-/// A sweep reaches past the separators that the reader has found in a column.
-fn add_separators(inventory: &mut Inventory, log: Option<&Log>) -> Result<()> {
-    let recorded = catalog(log, &inventory.source)?.tables;
-    let recorded: HashMap<_, _> = recorded.iter().map(|it| (&it.name, it)).collect();
-    for table in &mut inventory.tables {
-        for column in &mut table.columns {
-            if let Some(known) = recorded
-                .get(&table.name)
-                .and_then(|it| it.column(&column.name))
-            {
-                column.holds.clone_from(&known.holds);
-            }
-        }
-    }
-    Ok(())
 }

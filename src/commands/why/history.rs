@@ -8,8 +8,8 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use unstale_schemas::canal::Rows;
 use unstale_schemas::mapping::{Mappings, Rule};
-use unstale_schemas::plan::{Planner, Reach, Sink};
-use unstale_schemas::record::{Header, Kind, Sweep};
+use unstale_schemas::plan::{Order, Planner, Reach, Sink};
+use unstale_schemas::record::{Header, Kind, Sweep, Verb};
 use unstale_schemas::state::catalog_key;
 use unstale_transport::{Lane, Log, Message, Topic};
 use unstale_worker::standing;
@@ -36,6 +36,8 @@ struct Naming {
     position: String,
     /// Its deletions and their repeats are done.
     is_finished: bool,
+    /// Otherwise that depended on a lookup, whose result is not kept.
+    is_certain: bool,
 }
 
 impl History {
@@ -47,10 +49,14 @@ impl History {
         let origin = format!("{} {}", it.source, it.position);
         let state = match it.is_finished {
             true => "",
-            false => "; its deletion, or a repeat of it, is still to come",
+            false => "; that, or a repeat of it, is still to be done",
         };
         let (when, change, origin) = (ago(it.at_ms), &it.change, origin.trim());
-        format!("  last named {when} by {change}  [{origin}]{state}")
+        let doubt = match it.is_certain {
+            true => "",
+            false => ", if the rule's lookup led to this key",
+        };
+        format!("  last named {when} by {change}  [{origin}]{doubt}{state}")
     }
 }
 
@@ -137,6 +143,7 @@ impl Search<'_> {
             source: header.source,
             position: header.position,
             is_finished,
+            is_certain: finder.is_certain || header.kind == Kind::Sweep,
         })
     }
 }
@@ -146,6 +153,7 @@ struct Finder<'a> {
     search: &'a Search<'a>,
     row: usize,
     found: Option<usize>,
+    is_certain: bool,
 }
 
 impl<'a> Finder<'a> {
@@ -154,12 +162,16 @@ impl<'a> Finder<'a> {
             search,
             row: 0,
             found: None,
+            is_certain: false,
         }
     }
 
-    fn note(&mut self, rule: &Rule, fits: bool) {
-        if fits && self.search.place.is_reached_by(rule) && !rule.keeps(self.search.key) {
+    fn note(&mut self, rule: &Rule, fits: bool, is_certain: bool) {
+        let is_named =
+            fits && self.search.place.is_reached_by(rule) && !rule.keeps(self.search.key);
+        if is_named && (is_certain || !self.is_certain) {
             self.found = Some(self.row);
+            self.is_certain = is_certain;
         }
     }
 }
@@ -170,10 +182,24 @@ impl Sink for Finder<'_> {
     }
 
     fn key(&mut self, rule: &Rule, key: &[u8]) {
-        self.note(rule, key == self.search.key);
+        self.note(rule, key == self.search.key, true);
     }
 
     fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
-        self.note(rule, reach.pattern.matches(self.search.key));
+        // With no answers to go by, every lookup widens.
+        let is_certain = rule.lookup.is_none() || !reach.is_widened;
+        self.note(rule, reach.pattern.matches(self.search.key), is_certain);
+    }
+
+    fn order(&mut self, rule: &Rule, order: Order<'_>) {
+        match order {
+            Order::Exact {
+                verb: Verb::Publish,
+                ..
+            } => {}
+            Order::Exact { key, .. } => self.key(rule, key),
+            Order::Fields { key, .. } => self.pattern(rule, key),
+            Order::Warm(it) => self.note(rule, it.key.matches(self.search.key), true),
+        }
     }
 }

@@ -8,14 +8,14 @@ use tracing::warn;
 use unstale_schemas::guard::Explanation;
 use unstale_schemas::mapping::{Mappings, Mode};
 use unstale_schemas::now_ms;
-use unstale_schemas::record::{DeadLetter, Subject};
+use unstale_schemas::record::{DeadLetter, Subject, Verb};
 use unstale_transport::Log;
 use unstale_worker::{CacheOptions, Cached, Sampler};
 
 use super::dlq;
 use super::output::{Output, ago, counted};
 use crate::arguments::WhyArguments;
-use crate::census::claims::{Claim, Claims, Place};
+use crate::census::claims::{Claim, Claims, Place, Treatment};
 use crate::settings::Settings;
 use crate::{mapping_files, verify};
 use history::History;
@@ -39,7 +39,8 @@ struct Answer {
 struct Owner {
     name: String,
     location: String,
-    /// Why the rule does not delete the key all the same.
+    treatment: Treatment,
+    /// Why the rule leaves the key alone all the same.
     unless: Option<&'static str>,
 }
 
@@ -134,6 +135,7 @@ fn owner(claim: &Claim, place: Place, key: &[u8]) -> Owner {
     Owner {
         name: rule.name.clone(),
         location: rule.location(),
+        treatment: claim.treatment,
         unless: reasons
             .into_iter()
             .find_map(|(holds, reason)| holds.then_some(reason)),
@@ -144,7 +146,9 @@ fn refusal(letter: DeadLetter, place: Place, key: &[u8]) -> Option<String> {
     let Subject::Deletions(deletions) = letter.subject else {
         return None;
     };
-    let is_here = deletions.cache == place.cache && deletions.db == place.db;
+    let is_here = deletions.cache == place.cache
+        && deletions.db == place.db
+        && deletions.verb != Verb::Publish;
     (is_here && deletions.keys.iter().any(|it| it.as_bytes() == key)).then_some(letter.reason)
 }
 
@@ -163,12 +167,18 @@ impl Answer {
                 let but = it
                     .unless
                     .map_or(String::new(), |reason| format!(", but {reason}"));
-                format!("  under rule {} at {}{but}", it.name, it.location)
+                let how = match it.treatment {
+                    Treatment::Delete => "",
+                    Treatment::DeleteField => ", which deletes its fields",
+                    Treatment::Mirror => ", as a mirror",
+                    Treatment::Bloom => ", as a Bloom filter",
+                };
+                format!("  under rule {} at {}{how}{but}", it.name, it.location)
             })),
         }
         lines.extend(self.log.iter().map(History::line));
         lines.extend(self.dead_letter.iter().map(|reason| {
-            format!("  its deletion was refused, and waits for `unstale dlq replay`: {reason}")
+            format!("  a change to it was refused, and waits for `unstale dlq replay`: {reason}")
         }));
         lines.extend(self.guard.iter().flat_map(guard_lines));
         lines

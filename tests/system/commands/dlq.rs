@@ -36,7 +36,7 @@ fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> 
     assert_eq!(first["subject"]["deletions"]["keys"][0], "product:2");
 
     let why = results(deployment.run(&["why", "product:2"]));
-    assert!(why.contains("its deletion was refused"), "{why}");
+    assert!(why.contains("a change to it was refused"), "{why}");
     let status = results(deployment.run(&["status"]));
     assert!(status.contains("left keys stale"), "{status}");
 

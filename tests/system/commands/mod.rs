@@ -1,5 +1,6 @@
 //! The binary's commands, signals and endpoints, as an operator uses them.
 
+mod actions;
 mod audit;
 mod cache;
 mod check;

@@ -208,6 +208,26 @@ fn lookups_and_mirrors_follow_another_tools_messages() {
 }
 
 #[test]
+fn status_and_why_follow_another_tools_messages() {
+    let shop = Shop::open();
+    let deployment = shop.deploy();
+    let _worker = deployment.start("worker");
+    shop.insert("first", 1);
+    wait_until("a sound status", || {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let status = deployment.run(&["status"]).stdout;
+        status.contains("1 row read") && status.ends_with("all is well\n")
+    });
+    let why = deployment.run(&["why", "item:1"]).stdout;
+    assert!(why.contains("by INSERT"), "{why}");
+    let check = deployment.run(&["check"]).stdout;
+    assert!(
+        check.ends_with("ready to run\n") && !check.contains("binlog"),
+        "{check}"
+    );
+}
+
+#[test]
 fn commands_know_of_the_topics() {
     let shop = Shop::open();
     shop.insert("first", 1);

@@ -20,7 +20,10 @@ fn every_query_has_data_and_an_outage_raises_its_alert() {
         "CREATE DATABASE {database}; CREATE TABLE {database}.t (id INT)"
     ));
     let cache = Redis::start_included(UNSTALE, &[]);
-    let mapping = format!("[[rule]]\ntable = '{database}.t'\ndelete = ['t:{{id}}']");
+    let mapping = format!(
+        "[[rule]]\ntable = '{database}.t'\ndelete = ['t:{{id}}']
+        publish = [{{ channel = 'evict', message = '{{id}}' }}]"
+    );
     let (scraped, port) = (free_port(), free_port());
     let deployment = Deployment::new(UNSTALE, mysql, &cache.url(), &mapping);
     let run = deployment.spawn(&["run", "--listen", &format!("127.0.0.1:{scraped}")]);
