@@ -1,6 +1,7 @@
 //! The manual against the product.
 
 mod frameworks;
+mod problems;
 
 use std::collections::BTreeMap;
 use std::fs;
