@@ -10,8 +10,9 @@ use super::own::Own;
 
 const EAGER_ASK_PERIOD: Millis = 50;
 const ASK_PERIOD: Millis = 1000;
-/// Sentinels reach a quorum together. The first to stand should have the votes before a second does.
-const HESITATION: Millis = 100;
+/// Sentinels reach a quorum together, so they stand this far apart, in the order of their ids.
+/// It is time for one to write down its vote and ask for the others.
+const HESITATION: Millis = 200;
 const RETRY_SPREAD: Millis = 1000;
 const LONGEST_ELECTION: Millis = 10_000;
 /// Lets a rival that won by votes which this Sentinel cannot see announce its primary.
@@ -22,8 +23,10 @@ impl Group {
         self.majority().max(self.settings.quorum)
     }
 
-    pub(super) fn hesitate(&mut self, own: &mut Own) {
-        self.holds_until = self.holds_until.max(own.within(HESITATION));
+    pub(super) fn hesitate(&mut self, own: &Own) {
+        let is_ahead = |peer: &&Peer| peer.id < own.id && peer.contact.is_usable();
+        let turn = self.peers.iter().filter(is_ahead).count() as Millis;
+        self.holds_until = self.holds_until.max(own.now + turn * HESITATION);
     }
 
     /// Leaves a leader the time to finish.
@@ -109,20 +112,22 @@ impl Group {
         let votes = self.peers.iter().filter_map(|peer| peer.vote.as_ref());
         let votes = votes.filter(|vote| vote.epoch == election.epoch);
         let ballots: Vec<_> = votes.map(|vote| &vote.leader).chain([&own.id]).collect();
-        let has_won = |candidate: &String| {
-            ballots.iter().filter(|&&it| it == candidate).count() >= self.votes_needed()
-        };
+        let tally = |candidate: &String| ballots.iter().filter(|&&it| it == candidate).count();
+        let has_won = |candidate: &String| tally(candidate) >= self.votes_needed();
         let is_wanted = self.agreed_down_since.is_some();
         if is_wanted && has_won(&own.id) {
             return true;
         }
         let has_rival_won = ballots.iter().any(|&it| *it != own.id && has_won(it));
+        let is_plain_tie = ballots.len() > self.peers.len()
+            && ballots.iter().all(|&it| tally(it) < self.majority());
         let mut reachable = self.peers.iter().filter(|peer| !peer.contact.is_down());
         let patience = match reachable.all(|peer| has_voted(peer, election.epoch)) {
+            true if is_plain_tie => 0,
             true => TIED_ELECTION,
             false => LONGEST_ELECTION,
         };
-        let is_over = own.since(election.began_at) > patience.min(self.settings.failover_timeout);
+        let is_over = own.since(election.began_at) >= patience.min(self.settings.failover_timeout);
         if is_over || has_rival_won || !is_wanted {
             self.abort(own, "-failover-abort-not-elected");
             if !has_rival_won {

@@ -147,7 +147,7 @@ fn only_the_majority_side_fails_over_and_the_other_follows_when_healed() {
 
 #[test]
 fn the_best_replica_is_promoted_soon_after_the_timeout() {
-    let mut delays = Vec::new();
+    let (mut delays, mut ties) = (Vec::new(), 0);
     for seed in seeds(10) {
         let (mut world, down_after) = settled(&seed, 5);
         // One may never be promoted, one is less wanted, and one of the others falls behind.
@@ -160,14 +160,15 @@ fn the_best_replica_is_promoted_soon_after_the_timeout() {
         let agreed = |world: &World| world.agreed_primary(world.sentinel_processes());
         assert!(world.run_until(20_000, |world| agreed(world).is_some_and(|it| it != 0)));
         assert_eq!(agreed(&world), Some(best));
+        ties += usize::from(world.leaders.keys().next() != Some(&1));
         delays.push(world.now - died_at - down_after);
         world.run_for(3000);
         assert!((1..5).all(|it| it == best || world.servers[it].follows == Some(best)));
     }
     delays.sort_unstable();
     let (median, worst) = (delays[delays.len() / 2], delays[delays.len() - 1]);
-    println!("past the timeout: median {median} ms, worst {worst} ms");
-    assert!(median < 1500);
+    println!("past the timeout: median {median} ms, worst {worst} ms; {ties} ties");
+    assert!(median < 1500 && ties <= delays.len() / 10);
 }
 
 #[test]
