@@ -217,6 +217,13 @@ fn a_wrong_file_is_refused_with_its_line() {
         assert!(!error.contains("s3cret"), "{error}");
     }
     assert!(refusal(&["cache", "s.conf"]).contains("unstale sentinel FILE"));
+    fs::write(
+        directory.path().join("s.conf"),
+        format!("port {port}\ncluster-enabled yes"),
+    )
+    .unwrap();
+    let error = refusal(&["sentinel", "s.conf"]);
+    assert!(error.contains("Sentinel"), "{error}");
     let error = refusal(&["sentinel", "--port", &port.to_string()]);
     assert!(error.contains("needs a configuration file"), "{error}");
 }

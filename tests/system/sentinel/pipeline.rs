@@ -15,6 +15,9 @@ const MAPPING: &str = "
     [[rule]]
     table = 'DB.notes'
     delete = ['note:{id}']
+    [[rule]]
+    table = 'DB.users'
+    bloom = { key = 'known', item = '{id}' }
 ";
 
 #[test]
@@ -33,22 +36,27 @@ fn a_worker_on_the_losing_side_repeats_its_work_on_the_new_primary() {
         .with(&group.cache_settings("watched"));
     let unstale = deployment.start("run");
     let (old, mapped) = (&group.nodes[0], ["user:1", "page:1:a", "note:1"]);
-    let count = |node: &Redis| node.try_query::<u8>(&[&["EXISTS"], &mapped[..]].concat());
+    // A lookup would count as a miss, which a fill may then answer.
+    let count = |node: &Redis| mapped.iter().flat_map(|key| node.keys(key)).count();
     old.fill(mapped.into_iter().chain(["user:2", "note:1:draft"]));
-    old.query::<()>(&["BF.ADD", "seen", "a"]);
+    execute("INSERT INTO DB.users VALUES (3)");
+    assert!(deployment.run(&["warm"]).status.success());
+    let knows = |node: &Redis, id| node.try_query(&["BF.EXISTS", "known", id]) == Ok(true);
     await_replicas(old, 1);
 
     network.isolate([old.pid(), group.sentinels[0].pid(), unstale.pid()]);
     let new = group.successor(old, &group.sentinels[1]);
     execute("INSERT INTO DB.users VALUES (1); TRUNCATE DB.notes");
-    wait_until("the old primary to lose them", || count(old) == Ok(0));
-    assert_eq!(count(new), Ok(3));
+    wait_until("the old primary to lose them", || count(old) == 0);
+    wait_until("its filter to gain the row", || knows(old, "1"));
+    assert_eq!((count(new), knows(new, "1")), (3, false));
 
     network.heal();
-    wait_until("the new primary to lose them", || count(new) == Ok(0));
+    wait_until("the new primary to lose them", || count(new) == 0);
     for key in mapped {
         assert!(!is_kept(new, key), "a late fill of {key} is kept");
     }
     assert!(new.exists("user:2") && new.exists("note:1:draft"));
-    assert!(new.query::<bool>(&["BF.EXISTS", "seen", "a"]));
+    wait_until("its filter to gain the row", || knows(new, "1"));
+    assert!(knows(new, "3"));
 }
