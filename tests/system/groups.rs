@@ -7,10 +7,10 @@ use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult};
 use serde_json::Value;
-use unstale_tests::{Process, eventually, free_ports, wait_until};
+use unstale_tests::{Process, eventually, free_ports, output_of, wait_until};
 
 use crate::UNSTALE;
-use crate::docker::{ROOT, services, start};
+use crate::docker::{ROOT, command, services, start};
 
 const PASSWORD: &str = "p\"a's s\\é#";
 
@@ -79,6 +79,46 @@ fn the_composed_sentinel_group_keeps_its_new_primary_across_a_restart() {
     assert_eq!(refusal.code(), Some("READONLY"));
 }
 
+/// The ports of the nodes that serve each range of slots, the primary's first.
+fn shards(port: u16) -> Vec<Vec<u16>> {
+    let ranges: Vec<Vec<redis::Value>> = ask(port, "CLUSTER SLOTS").unwrap();
+    let port_of = |node: &redis::Value| {
+        redis::from_redis_value_ref::<u16>(&node.as_sequence().unwrap()[1]).unwrap()
+    };
+    Vec::from_iter((ranges.iter()).map(|range| range[2..].iter().map(port_of).collect()))
+}
+
+/// The first three have the slots, and the next three replicate them.
+fn await_first_shards(first: u16) {
+    let expected = Vec::from_iter((first..first + 3).map(|port| vec![port, port + 3]));
+    wait_until("the shards", || shards(first) == expected);
+}
+
+#[test]
+fn the_composed_cluster_is_formed_once() {
+    let (services, first) = (
+        services("docker-compose.cluster.yml", PASSWORD),
+        six_ports(),
+    );
+    let members = members(&services);
+    let addresses = on_loopback(&members, first);
+    let containers = Vec::from_iter(members.iter().map(|it| start(it.0, &addresses)));
+    let form = || output_of(&mut command(&services["form"], Path::new(ROOT), &addresses));
+    form();
+    // The first node has this key's slot.
+    ask::<()>(first, "SET b 1").unwrap();
+    wait_until("the key to be replicated", || {
+        ask(first + 3, "DBSIZE") == Ok(1)
+    });
+    await_first_shards(first);
+
+    ask::<()>(first + 3, "CLUSTER FAILOVER").unwrap();
+    wait_until("the failover", || shards(first)[0][0] == first + 3);
+    containers.iter().for_each(|it| it.0.restart());
+    form();
+    assert_eq!(ask(shards(first)[0][0], "GET b"), Ok(1));
+}
+
 fn script(shape: &str, first: u16) -> Command {
     let mut command = Command::new(Path::new(ROOT).join("scripts/topology"));
     command.args([shape, &first.to_string()]);
@@ -112,4 +152,13 @@ fn the_script_starts_a_sentinel_group_that_fails_over() {
     let successor = || Some(named_primary(first + 3)).filter(|&port| port != first);
     assert_eq!(ask(eventually("a failover", successor), "GET a"), Ok(1));
     assert_stops_cleanly(&group, first);
+}
+
+#[test]
+fn the_script_starts_a_cluster() {
+    let first = six_ports();
+    let cluster = start_script("cluster", first);
+    ask::<()>(first, "SET b 1").unwrap();
+    await_first_shards(first);
+    assert_stops_cleanly(&cluster, first);
 }
