@@ -24,6 +24,17 @@ impl Make {
         self.start("cache", &settings, &announcers, network)
     }
 
+    pub fn cluster_node(&self, settings: &str, network: Option<&Network>) -> Redis {
+        let bus = free_port();
+        let mut own = format!("cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 3000");
+        if let Some(network) = network {
+            let door = free_port();
+            network.forward(door, bus);
+            own += &format!("\ncluster-announce-bus-port {door}");
+        }
+        self.server(&format!("{own}\n{settings}"), network)
+    }
+
     pub fn sentinel(&self, settings: &str, network: Option<&Network>) -> Redis {
         self.start("sentinel", settings, &["sentinel announce-port"], network)
     }

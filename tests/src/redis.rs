@@ -102,6 +102,10 @@ impl Redis {
         self.door.unwrap_or(self.port)
     }
 
+    pub fn announced_address(&self) -> String {
+        format!("127.0.0.1:{}", self.announced_port())
+    }
+
     /// `host:port`.
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", self.port)
@@ -167,6 +171,10 @@ impl Redis {
     /// One field of INFO.
     pub fn info(&self, field: &str) -> Option<String> {
         field_of(&self.query::<String>(&["INFO"]), field)
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.try_info("role").as_deref() == Some("master")
     }
 
     /// `None` too when it does not answer, as when a Sentinel has it drop its clients.

@@ -73,7 +73,7 @@ impl SentinelGroup {
 
     /// A `[[cache]]` for `unstale.toml`.
     pub fn cache_settings(&self, name: &str) -> String {
-        let url = |sentinel: &Redis| format!("redis://127.0.0.1:{}", sentinel.announced_port());
+        let url = |sentinel: &Redis| format!("redis://{}", sentinel.announced_address());
         let (service, urls) = (
             Self::SERVICE,
             Vec::from_iter(self.sentinels.iter().map(url)),
@@ -108,7 +108,7 @@ impl SentinelGroup {
         eventually("the group to settle", || {
             let primary = self.primary();
             let is_in_place = |node: &Redis| match node.port() == primary.port() {
-                true => node.try_info("role").as_deref() == Some("master"),
+                true => node.is_primary(),
                 false => follows(node, primary),
             };
             let is_informed = |sentinel| self.is_informed(sentinel, primary) == Some(true);

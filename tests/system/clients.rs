@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
-use unstale_tests::{Process, Redis, SentinelGroup, install, output_of, scratch, wait_until};
+use unstale_tests::{
+    Cluster, Process, Redis, SentinelGroup, install, output_of, scratch, wait_until,
+};
 
 use crate::sentinel::{await_replicas, ours};
 
@@ -66,6 +68,12 @@ impl Writers {
         })
     }
 
+    fn errors(&self) -> Vec<String> {
+        let log = String::from_iter(self.processes.iter().map(|process| process.log()));
+        let errors = log.lines().filter(|line| line.starts_with("error:"));
+        errors.map(str::to_owned).collect()
+    }
+
     /// Waits until each has made a hundred more writes.
     fn advance(&self) -> Progress {
         let before = self.progress();
@@ -100,4 +108,28 @@ fn sentinel_clients_follow_a_failover() {
     let (resumed, after) = (writers.advance(), writers.advance());
     assert_kept(&[new], [1; 4]..=before);
     assert_kept(&[new], resumed..=after);
+}
+
+#[test]
+fn cluster_clients_follow_a_reshard_and_a_failover() {
+    let cluster = Cluster::of(&ours::<1>()[0], "", None);
+    let writers = Writers::start("cluster", &cluster.nodes);
+    writers.advance();
+    let primaries = cluster.settle();
+    cluster.reshard(primaries[0], primaries[1], 200);
+    let before = writers.advance();
+    assert_kept(&primaries, [1; 4]..=before);
+    assert_eq!(writers.errors(), [""; 0]);
+
+    let (old, others) = (primaries[1], [primaries[0], primaries[2]]);
+    await_replicas(old, 1);
+    let port = Some(old.port().to_string());
+    let heir = (cluster.nodes.iter()).find(|node| node.info("master_port") == port);
+    let heir = heir.unwrap();
+    old.kill();
+    wait_until("the election", || heir.is_primary());
+    let (resumed, after) = (writers.advance(), writers.advance());
+    let primaries = [heir, others[0], others[1]];
+    assert_kept(&primaries, [1; 4]..=before);
+    assert_kept(&primaries, resumed..=after);
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use rand::prelude::*;
 
+use super::caches::Shape;
+
 pub const LONGEST_CACHE_FREEZE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +16,9 @@ pub enum Target {
     Role(usize),
     /// Restarts from its last snapshot.
     Redis,
-    /// The primary of two. One restarts from its append-only file, the other from its last snapshot.
-    IncludedServer,
+    /// An index into the included cache's members. Of a pair only the primary counts, which restarts
+    /// from its append-only file or its last snapshot.
+    Included(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,20 +38,29 @@ pub enum Step {
     Recover,
     /// Redis and the included server save the state that they will go back to.
     Snapshot,
-    /// The included server is killed, and a replica that has missed its last second takes over.
-    Failover,
+    /// An included primary is killed, and a replica takes over. The number picks among several.
+    Failover(usize),
+    /// One is cut off until it has been replaced, with the workers on its side or on the other.
+    Partition {
+        pick: usize,
+        has_workers: bool,
+    },
+    Reshard(usize),
 }
 
 /// Deals faults from a shuffled deck, so that even a short run meets most kinds.
 pub struct Dealer {
     random: StdRng,
+    shape: Shape,
     deck: Vec<(Target, Harm)>,
     undealt: Vec<(Target, Harm)>,
 }
 
 impl Dealer {
-    pub fn new(random: StdRng, roles: usize, has_kafka: bool) -> Self {
-        let mut targets = vec![Target::MySql, Target::Redis, Target::IncludedServer];
+    pub fn new(random: StdRng, shape: Shape, roles: usize, has_kafka: bool) -> Self {
+        let mut targets = vec![Target::MySql, Target::Redis];
+        let members = if shape == Shape::Pair { 1 } else { 6 };
+        targets.extend((0..members).map(Target::Included));
         targets.extend(has_kafka.then_some(Target::Kafka));
         targets.extend((0..roles).map(Target::Role));
         let harms = |target| [(target, Harm::Kill), (target, Harm::Freeze)];
@@ -57,6 +69,7 @@ impl Dealer {
         let undealt = Vec::new();
         Self {
             random,
+            shape,
             deck,
             undealt,
         }
@@ -82,8 +95,24 @@ impl Dealer {
         }
         self.strike(together, &mut steps);
         for _ in 0..faults.div_ceil(20) {
-            steps.insert(self.random.random_range(2..=steps.len()), Step::Failover);
+            for step in self.upheavals() {
+                steps.insert(self.random.random_range(2..=steps.len()), step);
+            }
         }
+        steps
+    }
+
+    /// One of each change of roles that the shape allows.
+    fn upheavals(&mut self) -> Vec<Step> {
+        let mut pick = || self.random.random_range(0..3);
+        let mut steps = vec![Step::Failover(pick())];
+        if self.shape != Shape::Pair {
+            steps.extend([true, false].map(|has_workers| Step::Partition {
+                pick: pick(),
+                has_workers,
+            }));
+        }
+        steps.extend((self.shape == Shape::Cluster).then(|| Step::Reshard(pick())));
         steps
     }
 
@@ -96,9 +125,8 @@ impl Dealer {
     }
 
     fn strike(&mut self, faults: Vec<(Target, Harm)>, steps: &mut Vec<Step>) {
-        let freezes_cache = [Target::Redis, Target::IncludedServer]
-            .iter()
-            .any(|cache| faults.contains(&(*cache, Harm::Freeze)));
+        let freezes_cache = (faults.iter())
+            .any(|fault| matches!(fault, (Target::Redis | Target::Included(_), Harm::Freeze)));
         // A long fault outlasts W, the reader's lock and the worker's group membership.
         let outage = match self.random.random_range(0..25) {
             0 if !freezes_cache => Duration::from_secs(13),

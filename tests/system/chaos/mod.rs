@@ -4,6 +4,7 @@
 //! `UNSTALE_CHAOS_FAULTS` lengthens the run, `UNSTALE_CHAOS_SEED` varies it, and
 //! `UNSTALE_CHAOS_BINARY` names another build to put through it.
 
+mod caches;
 mod faults;
 mod stage;
 mod workload;
@@ -14,6 +15,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use unstale_tests::Kafka;
 
+use self::caches::Shape;
 use self::faults::{Dealer, Harm, Step, Target};
 use self::stage::Stage;
 
@@ -34,10 +36,15 @@ fn setting(name: &str) -> Option<u64> {
     )
 }
 
-fn nothing_is_left_stale(kafka: Option<Kafka>) {
+fn nothing_is_left_stale(shape: Shape, kafka: Option<Kafka>) {
     let seed = setting("UNSTALE_CHAOS_SEED").unwrap_or(1);
-    let stage = Stage::new(kafka, seed, "");
-    let mut dealer = Dealer::new(seeded(seed), stage.roles.len(), stage.kafka.is_some());
+    let stage = Stage::new(shape, kafka, seed, "");
+    let mut dealer = Dealer::new(
+        seeded(seed),
+        shape,
+        stage.roles.len(),
+        stage.kafka.is_some(),
+    );
     let total = setting("UNSTALE_CHAOS_FAULTS").map_or(dealer.kinds(), |total| total as usize);
     let (started, mut done) = (Instant::now(), 0);
     while done < total {
@@ -53,18 +60,46 @@ fn nothing_is_left_stale(kafka: Option<Kafka>) {
 
 #[test]
 fn through_kafka() {
-    nothing_is_left_stale(Some(Kafka::start()));
+    nothing_is_left_stale(Shape::Pair, Some(Kafka::start()));
 }
 
 #[test]
 fn without_a_broker() {
-    nothing_is_left_stale(None);
+    nothing_is_left_stale(Shape::Pair, None);
+}
+
+/// By default it makes do with a partition, some other `step`, and no broker.
+fn a_group_is_left_fresh(shape: Shape, step: Step) {
+    if setting("UNSTALE_CHAOS_FAULTS").is_some() {
+        return nothing_is_left_stale(shape, Some(Kafka::start()));
+    }
+    let partition = Step::Partition {
+        pick: 0,
+        has_workers: true,
+    };
+    let plan = [Step::Calm(W / 5), partition, step];
+    let verdict = Stage::new(shape, None, 1, "").play(&plan, 1);
+    assert!(verdict.stale.is_empty(), "{verdict}");
+}
+
+#[test]
+fn on_a_sentinel_group() {
+    let faults = vec![
+        (Target::Role(0), Harm::Kill),
+        (Target::Included(4), Harm::Kill),
+    ];
+    a_group_is_left_fresh(Shape::Watched, Step::Faults(faults, Duration::ZERO));
+}
+
+#[test]
+fn on_a_cluster() {
+    a_group_is_left_fresh(Shape::Cluster, Step::Reshard(0));
 }
 
 /// Only a debug build can switch its safeguards off.
 #[cfg(debug_assertions)]
 fn is_noticed_without(safeguard: &str, plan: &[Step]) {
-    let verdict = Stage::new(None, 1, safeguard).play(plan, 1);
+    let verdict = Stage::new(Shape::Pair, None, 1, safeguard).play(plan, 1);
     assert!(!verdict.stale.is_empty(), "{verdict}");
 }
 

@@ -1,5 +1,6 @@
 //! The services under test, and one round of faults on them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
@@ -10,10 +11,10 @@ use unstale_tests::{
 };
 
 use super::W;
+use super::caches::{Cache, Shape};
 use super::faults::{Harm, Step, Target};
 use super::workload::{self, Workload, bystanders};
 use crate::UNSTALE;
-use crate::durability::Group;
 
 const WATERMARK: &str = "unstale_worker_watermark_timestamp_seconds";
 const CACHES: [&str; 3] = ["redis", "included", "witness"];
@@ -22,10 +23,10 @@ pub struct Stage {
     pub roles: Vec<Role>,
     pub kafka: Option<Kafka>,
     mysql: MySql,
-    redis: Redis,
-    included: Group,
+    redis: Cache,
+    included: Cache,
     /// Never harmed, so it keeps evidence that the others lose when they restart.
-    witness: Redis,
+    witness: Cache,
     workload: Workload,
     _deployment: Deployment,
 }
@@ -40,28 +41,21 @@ pub struct Verdict {
 impl Stage {
     /// With a broker there are two readers, of which one stands by, and two workers.
     /// Odd seeds run on a stock MySQL, and even ones with GTIDs.
-    pub fn new(kafka: Option<Kafka>, seed: u64, without: &str) -> Self {
+    pub fn new(shape: Shape, kafka: Option<Kafka>, seed: u64, without: &str) -> Self {
         let gtids = if seed % 2 == 1 { &[] } else { MySql::GTIDS };
         // Killing a process loses nothing that it has written, so fsync would only slow the writers.
         let unsynced = &["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2"];
         let mysql = MySql::start(MySqlVersion::V8_4, &[gtids, unsynced].concat());
         mysql.execute(workload::SCHEMA);
         let binary = std::env::var("UNSTALE_CHAOS_BINARY").unwrap_or(UNSTALE.into());
-        let redis = Redis::start(RedisVersion::V8_8, &[]);
-        let included = Group::start(&binary, 1);
-        let witness = Redis::start(RedisVersion::Valkey, &[]);
-        for cache in [&redis, included.primary(), &witness] {
-            cache.fill(bystanders());
+        let redis = Cache::Single(Redis::start(RedisVersion::V8_8, &[]).into());
+        let included = Cache::included(shape, &binary);
+        let witness = Cache::Single(Redis::start(RedisVersion::Valkey, &[]).into());
+        let mut caches = String::new();
+        for (cache, name) in [&redis, &included, &witness].into_iter().zip(CACHES) {
+            cache.store_bystanders();
+            caches += &cache.settings(name);
         }
-        included.save_both();
-        let plain =
-            |name, cache: &Redis| format!("[[cache]]\nname = '{name}'\nurl = '{}'\n", cache.url());
-        let caches = [
-            plain(CACHES[0], &redis),
-            included.settings(CACHES[1]),
-            plain(CACHES[2], &witness),
-        ]
-        .concat();
 
         let mut deployment = Deployment::new(binary, &mysql, "", workload::MAPPING)
             .with(&caches)
@@ -89,13 +83,13 @@ impl Stage {
         workload.stopped.store(false, Relaxed);
         thread::scope(|scope| {
             let _stop = Stop(&workload.stopped);
-            for number in 0..CACHES.len() as u64 {
-                let cache = move || self.caches()[number as usize];
+            for (number, cache) in (0..).zip(self.caches()) {
                 scope.spawn(move || workload.write(mysql, 6 * seed + number));
                 scope.spawn(move || workload.read(mysql, cache, 6 * seed + 3 + number));
             }
             plan.iter().for_each(|step| self.take(step));
         });
+        self.included.settle();
         self.wait_until_caught_up();
         let verdict = self.judge();
         if !verdict.stale.is_empty() {
@@ -112,11 +106,17 @@ impl Stage {
             Step::Calm(duration) => sleep(*duration),
             Step::Recover => self.wait_until_changes_flow(),
             Step::Snapshot => {
-                for cache in [&self.redis, self.included.primary()] {
-                    cache.query::<()>(&["SAVE"]);
+                self.redis.servers()[0].query::<()>(&["SAVE"]);
+                if let Cache::Pair(group) = &self.included {
+                    group.primary().query::<()>(&["SAVE"]);
                 }
             }
-            Step::Failover => self.included.replace_primary(Duration::from_secs(1)),
+            Step::Failover(pick) => self.included.fail_over(*pick),
+            Step::Partition { pick, has_workers } => {
+                let roles = self.roles.iter().filter(|_| *has_workers);
+                (self.included).partition(*pick, roles.map(|role| role.pid()).collect());
+            }
+            Step::Reshard(pick) => self.included.reshard(*pick),
             Step::Faults(faults, outage) => {
                 faults.iter().for_each(|fault| self.strike(*fault));
                 sleep(*outage);
@@ -157,13 +157,13 @@ impl Stage {
             Target::MySql => &self.mysql,
             Target::Kafka => self.kafka.as_ref().unwrap(),
             Target::Role(index) => &self.roles[index],
-            Target::Redis => &self.redis,
-            Target::IncludedServer => self.included.primary(),
+            Target::Redis => self.redis.members()[0],
+            Target::Included(index) => self.included.members()[index],
         }
     }
 
-    fn caches(&self) -> [&Redis; 3] {
-        [&self.redis, self.included.primary(), &self.witness]
+    fn caches(&self) -> [&Cache; 3] {
+        [&self.redis, &self.included, &self.witness]
     }
 
     fn wait_until_changes_flow(&self) {
@@ -171,12 +171,12 @@ impl Stage {
         let id = self
             .mysql
             .value("SELECT LEAST(IFNULL(MIN(id), 0), 0) - 1 FROM shop.items");
-        let key = format!("item:{id}");
-        self.witness.fill([&key]);
+        let (key, witness) = (format!("item:{id}"), self.witness.servers()[0]);
+        witness.fill([&key]);
         (self.mysql).execute(&format!("INSERT INTO shop.items VALUES ({id}, {id}, 0)"));
         wait_until("changes to flow again", || {
             self.roles.iter().for_each(|role| role.assert_running());
-            !self.witness.exists(&key)
+            !witness.exists(&key)
         });
     }
 
@@ -205,7 +205,7 @@ impl Stage {
             let is_last_look = Instant::now() > deadline;
             for (cache, name) in self.caches().into_iter().zip(CACHES) {
                 assert_bystanders_remain(cache);
-                for (key, value) in workload::cached(cache) {
+                for (key, value) in cache.servers().into_iter().flat_map(workload::cached) {
                     let fault = workload::staleness(&truth, &key, &value);
                     verdict
                         .stale
@@ -223,16 +223,17 @@ impl Stage {
 
     /// Keeps a long run's comparisons and sweeps as cheap as a short one's.
     fn clear_caches(&self) {
-        for cache in self.caches() {
-            let keys = workload::cached(cache).into_iter().map(|(key, _)| key);
-            let keys: Vec<String> = keys.chain(["none".to_owned()]).collect();
-            redis::Cmd::del(keys).exec(&mut cache.connection()).unwrap();
+        for primary in self.caches().into_iter().flat_map(Cache::settle) {
+            let mut deletions = redis::pipe();
+            (workload::cached(primary).iter()).for_each(|(key, _)| _ = deletions.del(key));
+            deletions.ping().exec(&mut primary.connection()).unwrap();
         }
     }
 }
 
-fn assert_bystanders_remain(cache: &Redis) {
-    let present = cache.keys("*bystander*");
+fn assert_bystanders_remain(cache: &Cache) {
+    let primaries = cache.settle().into_iter();
+    let present = BTreeSet::from_iter(primaries.flat_map(|it| it.keys("*bystander*")));
     let lost: Vec<String> = bystanders().filter(|key| !present.contains(key)).collect();
     assert!(lost.is_empty(), "keys that no rule owns are gone: {lost:?}");
 }

@@ -10,9 +10,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rand::prelude::*;
-use redis::{Commands, Connection};
+use redis::{Cmd, RedisResult};
 use unstale_tests::{MySql, Redis, Session};
 
+use super::caches::{Cache, Client};
 use super::faults::LONGEST_CACHE_FREEZE;
 use super::{W, seeded};
 
@@ -77,17 +78,22 @@ impl Workload {
     }
 
     /// One fill in five is stored late, so that invalidations overtake it.
-    pub fn read<'a>(&self, mysql: &MySql, cache: impl Fn() -> &'a Redis, seed: u64) {
+    pub fn read(&self, mysql: &MySql, cache: &Cache, seed: u64) {
         let mut random = seeded(seed);
         let mut fills = Vec::new();
         self.reconnecting(|| {
             let mut session = Session::connect(mysql.root())?;
-            let mut connection = cache().try_connection()?;
+            let connect = |pick: u8| cache.connect(pick.into()).ok_or("the Sentinel is down");
+            let mut client = connect(random.random())?;
             while !self.stopped.load(Relaxed) {
+                // During a partition this goes back and forth between two primaries.
+                if random.random_ratio(1, 100) {
+                    client = connect(random.random())?;
+                }
                 // Reaching past the window caches rows that are about to change.
                 let id = self.window_start() + random.random_range(0..2 * WINDOW);
                 let (key, query) = lookup(id, &mut random);
-                if !connection.exists(&key)? {
+                if !client.call::<bool>(&Cmd::exists(&key))? {
                     let read_at = Instant::now();
                     let row = session.try_rows(&query)?.into_iter().flatten().flatten();
                     let value = row.map(String::from_utf8).next().transpose()?;
@@ -99,18 +105,18 @@ impl Workload {
                         delay: Duration::from_millis(random.random_range(0..=longest)),
                     });
                 }
-                self.store_due(&mut fills, &mut connection)?;
+                self.store_due(&mut fills, &mut client)?;
                 sleep(Duration::from_millis(3));
             }
             Ok(())
         });
     }
 
-    fn store_due(&self, fills: &mut Vec<Fill>, cache: &mut Connection) -> redis::RedisResult<()> {
+    fn store_due(&self, fills: &mut Vec<Fill>, cache: &mut Client) -> RedisResult<()> {
         for fill in fills.extract_if(.., |fill| fill.read_at.elapsed() >= fill.delay) {
             // A SET may yet sit in a frozen cache's socket, and must be younger than W when it runs.
             if fill.read_at.elapsed() < W - LONGEST_CACHE_FREEZE - Duration::from_secs(2) {
-                let () = cache.set(fill.key, fill.value)?;
+                cache.call::<()>(&Cmd::set(fill.key, fill.value))?;
                 self.fills.fetch_add(1, Relaxed);
             }
         }
@@ -187,21 +193,17 @@ pub fn truth(mysql: &MySql) -> HashMap<String, String> {
     (rows.into_iter().map(|row| (row[1].clone(), row[2].clone()))).collect()
 }
 
-/// The application's keys in a cache, with their values.
-pub fn cached(cache: &Redis) -> Vec<(String, String)> {
-    let mut keys = Vec::from_iter(cache.keys("*"));
+/// The application's keys on a server, with their values.
+pub fn cached(server: &Redis) -> Vec<(String, String)> {
+    let mut keys = Vec::from_iter(server.keys("*"));
     keys.retain(|key| !key.contains("bystander") && !key.starts_with("unstale:"));
-    let mut connection = cache.connection();
-    let get = |keys| {
-        redis::cmd("MGET")
-            .arg(keys)
-            .query::<Vec<Option<String>>>(&mut connection)
-    };
-    let values: Vec<_> = keys
-        .chunks(1000)
-        .map(get)
-        .flat_map(Result::unwrap)
-        .collect();
+    let mut connection = server.connection();
+    // Only a cluster's nodes know this command, and its replicas need it.
+    let _ = redis::cmd("READONLY").exec(&mut connection);
+    let mut reads = redis::pipe();
+    reads.ping().ignore();
+    keys.iter().for_each(|key| _ = reads.get(key));
+    let values: Vec<Option<String>> = reads.query(&mut connection).unwrap();
     let present = |(key, value): (String, Option<String>)| Some((key, value?));
     keys.into_iter().zip(values).filter_map(present).collect()
 }
