@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::dispatch::{Dispatched, Request};
 use super::gate;
-use super::spec::Command;
+use super::spec::{Command, WRITE};
 use crate::clients::Marks;
 use crate::error::Result;
 use crate::keyspace::{Lookahead, StripeSet};
@@ -54,6 +54,7 @@ pub(super) struct Batch<'a> {
     pub requests: SmallVec<[Pending; BATCH_LEN]>,
     pub hashes: SmallVec<[u64; MOST_PREFETCHED]>,
     pub stripes: StripeSet,
+    pub has_writes: bool,
 }
 
 impl Batch<'_> {
@@ -62,6 +63,7 @@ impl Batch<'_> {
         self.requests.clear();
         self.hashes.clear();
         self.stripes = StripeSet::NONE;
+        self.has_writes = false;
     }
 
     /// The previous request's command if this one, the last in `argv`, names it too, as is usual.
@@ -144,6 +146,7 @@ impl Context<'_> {
         let command = (batch.repeated(argv)).or_else(|| self.server.commands.look_up(argv));
         let mut stripes = StripeSet::NONE;
         if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
+            batch.has_writes |= command.flags.contains(WRITE);
             command.for_each_key_position(argv, |index| {
                 let hash = keyspace.hash(argv[index]);
                 stripes |= keyspace.stripe_of(hash);
@@ -172,7 +175,8 @@ impl Context<'_> {
     fn run_batch(&mut self, batch: &Batch, turn: &mut Turn) -> Option<Stop> {
         let mut ahead = Lookahead::default();
         if batch.hashes.len() > 1 {
-            self.db.look_ahead(&batch.hashes, batch.stripes, &mut ahead);
+            self.db
+                .look_ahead(&batch.hashes, batch.stripes, batch.has_writes, &mut ahead);
         }
         self.untimed.in_batch = batch.requests.len() > 1;
         let mut arguments = batch.argv.as_slice();

@@ -114,7 +114,8 @@ impl Replay {
 
     fn run_batch(&mut self, cx: &mut Context, batch: &Batch, mut input: &[u8]) -> Result<(), Halt> {
         let mut ahead = Lookahead::default();
-        cx.db.look_ahead(&batch.hashes, batch.stripes, &mut ahead);
+        cx.db
+            .look_ahead(&batch.hashes, batch.stripes, true, &mut ahead);
         if !cx.enter_exclusive_mode() || cx.client.peer.has(Marks::KILLED) {
             return Err(Halt::Dismissed);
         }

@@ -148,9 +148,20 @@ impl<'a> Db<'a> {
 
     /// Loads the buckets of keys that are about to be used, and notes where their entries are.
     #[inline]
-    pub fn look_ahead(&mut self, hashes: &[u64], stripes: StripeSet, ahead: &mut Lookahead) {
+    pub fn look_ahead(
+        &mut self,
+        hashes: &[u64],
+        stripes: StripeSet,
+        writes: bool,
+        ahead: &mut Lookahead,
+    ) {
         self.locks.acquire_free(stripes);
         self.locate_held(hashes, ahead);
+        for (index, &hash) in hashes.iter().enumerate() {
+            if writes || !ahead.has_found(index) {
+                self.fetch_misses(hash);
+            }
+        }
         if self.keyspace.stripes.len() > 1 {
             self.unlock();
         }

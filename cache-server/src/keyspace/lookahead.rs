@@ -12,6 +12,8 @@ pub struct Lookahead {
     addresses: [usize; Self::MOST_KEYS],
     len: usize,
     fetched: usize,
+    /// A bit for each key that seems to exist.
+    found: u32,
 }
 
 impl Default for Lookahead {
@@ -20,6 +22,7 @@ impl Default for Lookahead {
             addresses: [0; Self::MOST_KEYS],
             len: 0,
             fetched: 0,
+            found: 0,
         }
     }
 }
@@ -40,7 +43,7 @@ impl Lookahead {
         for (bucket, &hash) in buckets.iter_mut().zip(hashes) {
             *bucket = fetched(bucket_of(hash));
         }
-        (self.len, self.fetched) = (hashes.len(), 0);
+        (self.len, self.fetched, self.found) = (hashes.len(), 0, 0);
         // The second round is for keys in overflow buckets, which the first has asked for.
         for _ in 0..2 {
             for (index, &hash) in hashes.iter().enumerate() {
@@ -49,12 +52,20 @@ impl Lookahead {
                 };
                 let slot = bucket.candidates(tag_of(hash)).next();
                 match slot.and_then(|slot| bucket.slots[slot].as_ref()) {
-                    Some(entry) => self.addresses[index] = entry.address(),
+                    Some(entry) => {
+                        self.addresses[index] = entry.address();
+                        self.found |= 1 << index;
+                    }
                     None => buckets[index] = fetched(bucket.next.as_deref()),
                 }
             }
             self.fetch(0);
         }
+    }
+
+    #[inline]
+    pub(super) fn has_found(&self, index: usize) -> bool {
+        self.found >> index & 1 == 1
     }
 
     /// Comes before the command whose keys end at `keys`.

@@ -9,7 +9,7 @@ pub use doors::{Reach, Written};
 pub use upkeep::PassCursor;
 
 use super::db::Db;
-use super::entry::Entry;
+use super::entry::{Entry, prefetch};
 use crate::guard::{KeyId, Post, Sought};
 
 impl Db<'_> {
@@ -24,6 +24,16 @@ impl Db<'_> {
     #[inline]
     fn post_mut(&mut self, hash: u64) -> Option<&mut Post<Entry>> {
         self.stripe_mut(hash).post.as_deref_mut()
+    }
+
+    /// Starts loading the count that a miss, a write or an invalidation of this key will need.
+    #[inline]
+    pub(super) fn fetch_misses(&self, hash: u64) {
+        if self.locks.holds(self.keyspace.stripes.index_of(hash))
+            && let Some(post) = self.post(hash)
+        {
+            prefetch(post.ledger.misses.address(self.id(hash)));
+        }
     }
 
     #[inline]

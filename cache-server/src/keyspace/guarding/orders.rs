@@ -10,7 +10,7 @@ use unstale_schemas::pattern::{Part, Pattern};
 
 use crate::guard::{Decree, Notice, Post, Rules, Sought, Swap};
 use crate::keyspace::db::{Db, ShortKey};
-use crate::keyspace::entry::{Entry, prefetch};
+use crate::keyspace::entry::Entry;
 
 /// A wildcard with more candidates than this is reclaimed in the background.
 const MOST_DELETED_AT_ONCE: usize = 4096;
@@ -155,9 +155,7 @@ impl Db<'_> {
         for (index, key) in keys.iter().enumerate() {
             self.approach(keys, index);
             if let Some(later) = keys.get(index + MISSES_FETCHED_AHEAD) {
-                let hash = self.keyspace.hash(later);
-                (self.post(hash))
-                    .inspect(|post| prefetch(post.ledger.misses.address(self.id(hash))));
+                self.fetch_misses(self.keyspace.hash(later));
             }
             deleted += self.invalidate_key(key, notice);
         }
