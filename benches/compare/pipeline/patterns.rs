@@ -43,7 +43,9 @@ pub fn sweep(options: &Options) {
     deployment.write_mapping(&(rule("items", EXACT_KEY) + &rule("crowd", "crowd:{id}")));
     let _roles = deployment.start_pipeline();
 
-    let before = to_deletion(&shop, &cache, 0, |id| id < calm);
+    // A new broker is slow for its first thousands of messages.
+    let warm = 2 * calm;
+    let before = to_deletion(&shop, &cache, 0, |id| id < warm);
     shop.mysql.execute("TRUNCATE shop.crowd");
     let started = Instant::now();
     // SCAN meets these in no order, so the last of them goes close to the sweep's end.
@@ -51,9 +53,9 @@ pub fn sweep(options: &Options) {
     let (sample, mut connection) = (redis::Cmd::exists(sample), cache.connection());
     let mut is_sweeping = || sample.query::<usize>(&mut connection).unwrap() > 0;
     let goes_on = |id| id < rows && (id % 200 != 199 || is_sweeping());
-    let during = to_deletion(&shop, &cache, calm, goes_on);
+    let during = to_deletion(&shop, &cache, warm, goes_on);
     // Beside the items that are left, there is only the worker's marker.
-    let others = rows - calm - during.len() + 1;
+    let others = rows - warm - during.len() + 1;
     eventually_within(10 * PATIENCE, "the sweep to end", || {
         (cache.query::<usize>(&["DBSIZE"]) <= others).then_some(())
     });
@@ -64,7 +66,7 @@ pub fn sweep(options: &Options) {
     );
     let title = format!("Exact deletions while a sweep removes {keys} keys, which took {time} s");
     report::table(&title, &COLUMNS);
-    let before = &before[calm / 3..];
+    let before = &before[warm - calm / 2..];
     row("Before", before, before);
     row("During", &during, before);
 }

@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use unstale_tests::{PATIENCE, Redis, RedisVersion, Stop};
 
 use super::load::{self, Load, Size};
-use super::{COLUMNS, TURNS, on_client_core, pinned, pinned_to};
+use super::{COLUMNS, on_client_core, pinned, pinned_to};
 use crate::{Options, report};
 
+const TURNS: usize = 3;
 const SET: &str = "SET key:{k} {v}";
 /// Whether less is better, too.
 const ROWS: [(&str, bool); 7] = [
