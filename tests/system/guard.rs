@@ -60,8 +60,10 @@ fn a_change_guards_its_keys_wildcards_and_spellings() {
     let keys = ["user:1", "mail:BOB@x", "page:1:a", "plain:1"];
     cache.fill(keys.into_iter().chain(["user:2", "user:1:session"]));
     execute("UPDATE DB.users SET age = 1 WHERE id = 1");
+    // Asking for a key by name would be a miss, whose fill is fresh.
     wait_until("the keys to go", || {
-        cache.query::<u32>(&[&["EXISTS"], &keys[..]].concat()) == 0
+        let cached = cache.keys("*");
+        keys.iter().all(|key| !cached.contains(*key))
     });
 
     let kept = [
