@@ -43,6 +43,8 @@ struct Progress {
     pass: Option<SweepCursor>,
     /// The waste that the latest pass could not remove, and that another would not either.
     stubborn_waste: usize,
+    /// The most that was allocated at any survey of the current pass.
+    most_allocated: usize,
 }
 
 impl Context<'_> {
@@ -134,6 +136,7 @@ impl Context<'_> {
         progress.stubborn_waste = progress.stubborn_waste.min(usage.waste());
         if usage.waste() > progress.stubborn_waste + tolerated {
             progress.pass.get_or_insert_default();
+            progress.most_allocated = progress.most_allocated.max(usage.allocated);
         }
         let is_full = (1..usage.active).contains(&self.config.maxmemory);
         (state.urgent).store(is_full && progress.pass.is_some(), Relaxed);
@@ -151,7 +154,11 @@ impl Context<'_> {
         let is_over = memory::without_thread_cache(|| self.db.relocate(cursor, bytes))?;
         if is_over {
             progress.pass = None;
-            progress.stubborn_waste = server.arena.usage().map_or(0, Usage::waste);
+            let usage = server.arena.usage().unwrap_or_default();
+            // What was freed behind the cursor left gaps that the pass never tried to close.
+            let freed =
+                std::mem::take(&mut progress.most_allocated).saturating_sub(usage.allocated);
+            progress.stubborn_waste = usage.waste().saturating_sub(freed);
             state.urgent.store(false, Relaxed);
         }
         Ok(is_over)
