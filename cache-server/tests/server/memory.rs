@@ -28,6 +28,8 @@ fn count(client: &mut Client, prefix: &str) -> usize {
 
 #[test]
 fn each_policy_keeps_what_it_should_within_the_limit() {
+    // Holds four rounds, so that nearly every sample has a key older than the favoured ones.
+    const LIMIT: usize = 4 << 20;
     for (policy, keeps_favoured) in [
         ("allkeys-lru", true),
         ("allkeys-lfu", true),
