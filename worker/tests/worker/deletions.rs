@@ -109,7 +109,7 @@ fn a_sweep_takes_only_keys_of_the_right_shape_and_spares_the_marker() {
     let mut spared = set(&["item:1:session", "item:list", "a1x:7"]);
     spared.extend(item_keys(9..10).chain(item_keys(90..100)));
     wait_until("the sweep", || redis.keys("[ai]*") == spared);
-    assert_eq!(rig.metric("deleted_total"), 890.0);
+    wait_until("its count", || rig.metric("deleted_total") == 890.0);
 }
 
 #[test]
