@@ -364,7 +364,11 @@ impl Table {
     /// The entries of every bucket in turn, from a random one round to the one before it. With
     /// `expiring`, groups in which nothing expires are skipped.
     pub fn entries_from_random(&self, expiring: bool) -> impl Iterator<Item = &Entry> {
-        let start = fastrand::usize(..self.buckets.len().max(1));
+        // A bucket that has not been split gets twice as many keys, and must give up twice as many.
+        let start = match self.buckets.len() {
+            0 => 0,
+            _ => self.home(fastrand::u64(..)),
+        };
         (start..self.buckets.len())
             .chain(0..start)
             .filter(move |index| !expiring || self.earliest[index / GROUP_LEN] != NEVER)

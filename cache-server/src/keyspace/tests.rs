@@ -236,3 +236,21 @@ fn a_scan_of_an_unchanging_table_repeats_nothing() {
         pair.set(len, Some(None));
     }
 }
+
+#[test]
+fn samples_favour_no_hashes_while_buckets_are_being_split() {
+    let hasher = KeyHasher::default();
+    let mut table = Table::new(hasher.clone());
+    for keys in [0..4000, 4000..5000, 5000..6000] {
+        for key in keys.map(u32::to_le_bytes) {
+            table.insert(hasher.hash(&key), Entry::of_buffer(&key, Vec::new(), None));
+        }
+        let mut eighths = [0; 8];
+        for _ in 0..8000 {
+            let entry = table.entries_from_random(false).next().unwrap();
+            eighths[hasher.hash(entry.key()) as usize % 512 / 64] += 1;
+        }
+        let is_even = eighths.iter().all(|count| (800..1200).contains(count));
+        assert!(is_even, "{eighths:?}");
+    }
+}
