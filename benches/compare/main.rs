@@ -1,43 +1,53 @@
 //! Measures Unstale beside its peers, on real services, and prints Markdown tables.
 
+mod chart;
+mod options;
 mod pipeline;
 mod report;
 mod server;
+mod summary;
 
+use std::fs;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 
+use crate::options::Options;
+
+const RESULTS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/bench");
+
+/// The parts that have rows in the summary, in its order.
+const USUAL_PARTS: &[Part] = &[
+    Part::Drain,
+    Part::WholeRows,
+    Part::Latency,
+    Part::GetSet,
+    Part::Commands,
+    Part::Footprint,
+    Part::Eviction,
+    Part::Pauses,
+    Part::Idle,
+    Part::Scaling,
+];
+
 #[derive(Parser)]
 #[command(name = "scripts/bench", bin_name = "scripts/bench")]
 struct Arguments {
-    /// What to measure [default: drain latency get-set commands]
+    /// What to measure [default: every part that has rows in the summary]
     parts: Vec<Part>,
     #[command(flatten)]
     options: Options,
+    /// Where each part's latest scores are kept [default: tmp/bench in the target directory]
+    #[arg(long, value_name = "DIRECTORY", default_value = RESULTS, hide_default_value = true)]
+    results: PathBuf,
+    /// Where the summary's chart is written [default: chart.svg among the results]
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Passed by Cargo.
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-#[derive(clap::Args)]
-struct Options {
-    /// The build of Unstale to measure
-    #[arg(long, default_value = env!("CARGO_BIN_EXE_unstale"), hide_default_value = true)]
-    binary: PathBuf,
-    /// Multiplies sizes and durations; 0.05 makes a quick trial whose figures mean little
-    #[arg(long, default_value_t = 1.0)]
-    scale: f64,
-    /// Measures only the command families whose name contains this
-    #[arg(long, default_value = "", hide_default_value = true)]
-    family: String,
-}
-
-impl Options {
-    fn scaled(&self, count: usize) -> usize {
-        (count as f64 * self.scale).ceil() as usize
-    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -60,6 +70,8 @@ enum Part {
     Pauses,
     /// Misses and resident memory with five times as much data as fits, beside Redis
     Eviction,
+    /// The server on one thread and on two, and one worker against two
+    Scaling,
     /// Time to catch up after kill -9 of the reader, the worker or the broker
     Recovery,
     /// Memory for a transaction of 10 million rows
@@ -84,42 +96,85 @@ enum Part {
     Persistence,
     /// Cluster mode's throughput beside a single node's, and its failover time beside Redis's
     Cluster,
+    /// Measures nothing, and gives the summary and the chart of earlier runs
+    Summary,
 }
 
-fn main() {
-    if std::env::args().nth(1).as_deref() == Some(server::floor::ROLE) {
-        return server::floor::serve();
+impl Part {
+    fn name(&self) -> String {
+        self.to_possible_value().unwrap().get_name().to_owned()
     }
-    let Arguments { parts, options, .. } = Arguments::parse();
-    let usual = [Part::Drain, Part::Latency, Part::GetSet, Part::Commands];
-    report::machine();
-    for part in if parts.is_empty() { &usual } else { &*parts } {
-        eprintln!("Measuring {part:?}...");
-        let started = Instant::now();
-        let measure = match part {
-            Part::Drain => pipeline::drain::compare,
-            Part::WholeRows => pipeline::drain::whole_rows,
-            Part::Idle => pipeline::idle,
-            Part::Latency => pipeline::latency::compare,
-            Part::GetSet => server::get_and_set,
-            Part::Commands => server::families,
-            Part::Footprint => server::footprint::compare,
-            Part::Pauses => server::pauses::compare,
-            Part::Eviction => server::eviction::compare,
-            Part::Recovery => pipeline::recovery,
-            Part::HugeTransaction => pipeline::memory::huge_transaction,
-            Part::HugeRow => pipeline::memory::huge_row,
-            Part::Backlog => pipeline::memory::backlog,
-            Part::Sweep => pipeline::patterns::sweep,
-            Part::Wildcards => pipeline::patterns::wildcards,
-            Part::Warm => pipeline::warm::measure,
-            Part::Race => pipeline::race::compare,
-            Part::Failover => server::failover::compare,
-            Part::Guard => server::guard::cost,
-            Part::Persistence => server::persistence::compare,
-            Part::Cluster => server::cluster::compare,
+
+    fn measure(self, options: &Options) {
+        let measure = match self {
+            Self::Drain => pipeline::drain::compare,
+            Self::WholeRows => pipeline::whole_rows::compare,
+            Self::Idle => pipeline::idle::measure,
+            Self::Latency => pipeline::latency::compare,
+            Self::GetSet => server::get_set::compare,
+            Self::Commands => server::commands::compare,
+            Self::Footprint => server::footprint::compare,
+            Self::Pauses => server::pauses::compare,
+            Self::Eviction => server::eviction::compare,
+            Self::Scaling => scaling,
+            Self::Recovery => pipeline::recovery::measure,
+            Self::HugeTransaction => pipeline::memory::huge_transaction,
+            Self::HugeRow => pipeline::memory::huge_row,
+            Self::Backlog => pipeline::memory::backlog,
+            Self::Sweep => pipeline::patterns::sweep,
+            Self::Wildcards => pipeline::patterns::wildcards,
+            Self::Warm => pipeline::warm::measure,
+            Self::Race => pipeline::race::compare,
+            Self::Failover => server::failover::compare,
+            Self::Guard => server::guard::cost,
+            Self::Persistence => server::persistence::compare,
+            Self::Cluster => server::cluster::compare,
+            Self::Summary => return,
         };
-        measure(&options);
-        eprintln!("{part:?} took {} s", started.elapsed().as_secs());
+        let (name, started) = (self.name(), Instant::now());
+        eprintln!("Measuring {name}...");
+        measure(options);
+        eprintln!("{name} took {} s", started.elapsed().as_secs());
     }
+}
+
+fn scaling(options: &Options) {
+    server::scaling::compare(options);
+    pipeline::scaling::compare(options);
+}
+
+fn main() -> ExitCode {
+    if std::env::args().nth(1).as_deref() == Some(server::floor::ROLE) {
+        server::floor::serve();
+        return ExitCode::SUCCESS;
+    }
+    let arguments = Arguments::parse();
+    let (options, results) = (&arguments.options, &arguments.results);
+    let parts = match &arguments.parts[..] {
+        [] => USUAL_PARTS,
+        chosen => chosen,
+    };
+    report::machine();
+    for part in parts {
+        part.measure(options);
+        summary::store(results, &part.name(), options, report::take_findings());
+    }
+    summarise(arguments)
+}
+
+fn summarise(arguments: Arguments) -> ExitCode {
+    let parts = Vec::from_iter(USUAL_PARTS.iter().map(Part::name));
+    let scores = summary::gather(&arguments.results, &parts);
+    if scores.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    summary::print(&scores);
+    let file = arguments.chart;
+    let file = file.unwrap_or(arguments.results.join("chart.svg"));
+    if let Err(error) = fs::write(&file, chart::draw(&scores)) {
+        eprintln!("Cannot write the chart to {}: {error}", file.display());
+        return ExitCode::FAILURE;
+    }
+    eprintln!("The chart is in {}", file.display());
+    ExitCode::SUCCESS
 }

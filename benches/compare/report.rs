@@ -1,6 +1,87 @@
-//! Figures as Markdown tables, printed a row at a time.
+//! Figures as Markdown tables, printed a row at a time, and the scores that go into the summary.
 
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+static FINDINGS: LazyLock<Mutex<Findings>> = LazyLock::new(Mutex::default);
+
+/// What one part adds to the summary.
+#[derive(Default, Deserialize, Serialize)]
+pub struct Findings {
+    pub scores: Vec<Score>,
+    pub peaks: Peaks,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Score {
+    pub work: String,
+    pub peer: String,
+    pub target: Option<f64>,
+    pub ratios: Vec<f64>,
+    /// The `--scale` of its run.
+    pub scale: f64,
+}
+
+impl Score {
+    pub fn new(work: &str, peer: &str, target: impl Into<Option<f64>>, ratios: &[f64]) -> Self {
+        Self {
+            work: work.to_owned(),
+            peer: peer.to_owned(),
+            target: target.into(),
+            // JSON has no infinity.
+            ratios: ratios.iter().map(|ratio| ratio.min(1e6)).collect(),
+            scale: 1.0,
+        }
+    }
+
+    pub fn ratio(&self) -> f64 {
+        median(&self.ratios)
+    }
+
+    pub fn is_missed(&self) -> bool {
+        self.target.is_some_and(|target| self.ratio() < target)
+    }
+}
+
+/// The most resident memory of reader plus worker, and of Debezium.
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub struct Peaks {
+    pub ours_bytes: u64,
+    pub debezium_bytes: u64,
+}
+
+impl Peaks {
+    pub fn max_each(self, other: Self) -> Self {
+        Self {
+            ours_bytes: self.ours_bytes.max(other.ours_bytes),
+            debezium_bytes: self.debezium_bytes.max(other.debezium_bytes),
+        }
+    }
+}
+
+/// Adds a row to the summary and the chart. `work` names it, uniquely and in up to 60 characters.
+///
+/// `ratios` has one figure for each turn. Like `target`, each is above 1 where Unstale does better
+/// than `peer`: half the memory is 2, and 10% fewer misses is 1 / 0.9.
+pub fn score(work: &str, peer: &str, target: impl Into<Option<f64>>, ratios: &[f64]) {
+    if !ratios.is_empty() {
+        let score = Score::new(work, peer, target, ratios);
+        FINDINGS.lock().unwrap().scores.push(score);
+    }
+}
+
+/// Counts towards the summary's one row for the pipeline's memory.
+pub fn note_peaks(peaks: Peaks) {
+    let mut findings = FINDINGS.lock().unwrap();
+    findings.peaks = findings.peaks.max_each(peaks);
+}
+
+/// Everything that was scored or noted since the last call.
+pub fn take_findings() -> Findings {
+    std::mem::take(&mut FINDINGS.lock().unwrap())
+}
 
 pub fn machine() {
     let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -29,10 +110,35 @@ pub fn count(value: f64) -> String {
     }
 }
 
-/// The median, and half the range as a share of it.
+/// The median, and half the range as a share of it. What was not measured gives an empty cell.
 pub fn spread(values: &[f64]) -> String {
-    let [least, median, most] = [0.0, 0.5, 1.0].map(|at| percentile(values, at));
-    format!("{} ±{:.0}%", count(median), (most - least) / median * 50.0)
+    summarise(values, count)
+}
+
+/// [`spread`] for ratios.
+pub fn ratios(values: &[f64]) -> String {
+    summarise(values, |median| ratio(median, 1.0))
+}
+
+fn summarise(values: &[f64], text: impl Fn(f64) -> String) -> String {
+    match values {
+        [] => String::new(),
+        [only] => text(*only),
+        _ => {
+            let [least, median, most] = [0.0, 0.5, 1.0].map(|at| percentile(values, at));
+            format!("{} ±{:.0}%", text(median), (most - least) / median * 50.0)
+        }
+    }
+}
+
+/// The ratio in each turn, or none if either side did not run.
+pub fn quotients(numerators: &[f64], denominators: &[f64]) -> Vec<f64> {
+    let turns = numerators.iter().zip(denominators);
+    turns.map(|(above, below)| above / below).collect()
+}
+
+pub fn target(ratio: f64) -> String {
+    format!("{}x", (ratio * 100.0).round() / 100.0)
 }
 
 pub fn ratio(numerator: f64, denominator: f64) -> String {
@@ -45,6 +151,10 @@ pub fn megabytes(bytes: u64) -> String {
 
 pub fn seconds(duration: Duration) -> String {
     format!("{:.1}", duration.as_secs_f64())
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    percentile(values, 0.5)
 }
 
 /// `fraction` 0.5 gives the median.

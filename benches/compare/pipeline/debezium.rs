@@ -1,73 +1,183 @@
-//! Debezium in standalone Kafka Connect, tuned, and publishing only the key column as we do.
+//! Debezium in standalone Kafka Connect: tuned, warmed up, and frozen while others have their turn.
 
-use rdkafka::ClientConfig;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
-use unstale_tests::{Debezium as Connect, PATIENCE};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use redis::Connection;
+use unstale_tests::{Debezium as Connect, PATIENCE, Redis, Stop, wait_until};
 
+use super::TURNS;
 use super::shop::Shop;
+use super::tables::{ITEMS, Tables};
+use super::topics::{self, Topics};
 
-const TOPIC: &str = "debezium.shop.items";
-const CONNECTOR: &str = "table.include.list=shop.items
-                         column.include.list=shop.items.id
-                         include.schema.changes=false";
+pub const NAME: &str = "Debezium";
+/// How many items the shop needs for the warm-up.
+pub const WARMING_ROWS: usize = 100_000;
+/// Its first half-million rows run at half speed.
+const WARMING_PASSES: usize = 5;
+const PREFIX: &str = "debezium";
+const JVM: [&str; 3] = ["-Xms256m", "-Xmx2g", "-XX:+UseParallelGC"];
 
 pub struct Tuning {
     connector: &'static str,
     worker: &'static str,
+    /// Otherwise it publishes the columns that our rules use, as we do.
+    has_whole_rows: bool,
 }
 
 pub const THROUGHPUT: Tuning = Tuning {
     connector: "max.batch.size=8192\nmax.queue.size=32768\npoll.interval.ms=5",
     worker: "producer.batch.size=1048576\nproducer.linger.ms=20\nproducer.compression.type=lz4",
+    has_whole_rows: false,
 };
 
-/// Names every column, which overrides the key alone.
 pub const WHOLE_ROWS: Tuning = Tuning {
-    connector: "max.batch.size=8192\nmax.queue.size=32768\npoll.interval.ms=5
-                column.include.list=shop.items.*",
+    has_whole_rows: true,
     ..THROUGHPUT
 };
 
 pub const LATENCY: Tuning = Tuning {
     connector: "poll.interval.ms=1",
     worker: "producer.linger.ms=0",
+    has_whole_rows: false,
 };
 
-pub struct Debezium {
-    pub process: Connect,
-    consumer: BaseConsumer,
+impl Tuning {
+    fn connector_for(&self, tables: &[&Tables]) -> String {
+        let list = |item: fn(&Tables) -> String| {
+            Vec::from_iter(tables.iter().map(|tables| item(tables))).join(",")
+        };
+        let mut lines = vec![
+            self.connector.to_owned(),
+            "include.schema.changes=false".to_owned(),
+            format!("table.include.list={}", list(Tables::pattern)),
+        ];
+        if !self.has_whole_rows {
+            let columns = list(|it| format!("{}[.]{}", it.pattern(), it.mapped_columns()));
+            lines.push(format!("column.include.list={columns}"));
+        }
+        lines.join("\n")
+    }
 }
 
-impl Debezium {
-    /// Returns once it streams, with nothing published yet.
-    pub fn start(shop: &Shop, tuning: &Tuning) -> Self {
-        let jvm = ["-Xms256m", "-Xmx2g", "-XX:+UseParallelGC"];
-        let connector = format!("{CONNECTOR}\n{}", tuning.connector);
-        let connectors = [("debezium", &*connector)];
-        let process = Connect::start(&shop.mysql, &shop.kafka, &jvm, tuning.worker, &connectors);
-        let mut consumer = ClientConfig::new();
-        consumer.set("bootstrap.servers", shop.kafka.brokers());
-        consumer.set("group.id", "benchmark");
-        consumer.set("enable.auto.commit", "false");
-        Self {
-            process,
-            consumer: consumer.create().unwrap(),
+pub struct Debezium<'a> {
+    process: Connect,
+    shop: &'a Shop<'a>,
+}
+
+impl<'a> Debezium<'a> {
+    /// Follows the items and `others`. It is `None` when it is not among the contenders.
+    pub fn start(shop: &'a Shop, tuning: &Tuning, others: &[&Tables]) -> Option<Self> {
+        if !shop.options.admits(NAME) {
+            return None;
         }
+        let connector = tuning.connector_for(&[&[&ITEMS], others].concat());
+        let connectors = [(PREFIX, &*connector)];
+        let process = Connect::start(&shop.mysql, &shop.kafka, &JVM, tuning.worker, &connectors);
+        let debezium = Self { process, shop };
+        let (topics, rows) = (debezium.topics(&ITEMS), shop.options.scaled(WARMING_ROWS));
+        (0..WARMING_PASSES).for_each(|_| shop.update(rows, 1000));
+        wait_until("Debezium to warm up", || {
+            topics.messages() >= WARMING_PASSES * rows
+        });
+        debezium.process.freeze();
+        Some(debezium)
     }
 
-    /// How many rows Kafka holds. Its topic is created with the first.
-    pub fn published(&self) -> usize {
-        let offsets = self.consumer.fetch_watermarks(TOPIC, 0, PATIENCE);
-        offsets.map_or(0, |(_, end)| end as usize)
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.process.peak_resident_bytes()
     }
 
-    /// A consumer of the rows that it publishes from now on.
-    pub fn follow(&self) -> &BaseConsumer {
-        let mut partitions = TopicPartitionList::new();
-        let end = Offset::Offset(self.published() as i64);
-        partitions.add_partition_offset(TOPIC, 0, end).unwrap();
-        self.consumer.assign(&partitions).unwrap();
-        &self.consumer
+    fn topics(&self, tables: &Tables) -> Topics {
+        let names = Vec::from_iter(tables.names().map(|table| topic(&table)));
+        Topics::open(&self.shop.kafka, &names, 1)
+    }
+
+    /// Lets it publish a backlog of `rows`, and returns its rows a second over each of [`TURNS`]
+    /// equal stretches. One more stretch before them warms it up for these tables.
+    pub fn publish(&self, tables: &Tables, rows: usize) -> Vec<f64> {
+        let topics = self.topics(tables);
+        let before = topics.messages();
+        let (mut steps, mut published) = (vec![(Instant::now(), 0)], 0);
+        self.process.thaw();
+        while published < rows {
+            sleep(Duration::from_millis(25));
+            published = topics.messages() - before;
+            let (last_step, known) = steps[steps.len() - 1];
+            if published > known {
+                steps.push((Instant::now(), published));
+            }
+            assert!(
+                last_step.elapsed() < PATIENCE,
+                "Debezium stopped at {known} rows"
+            );
+        }
+        self.process.freeze();
+        let end_of =
+            |stretch| steps.partition_point(|(_, done)| done * (TURNS + 1) < rows * stretch);
+        let rate = |stretch: usize| {
+            let last = end_of(stretch + 1);
+            let ((began, from), (ended, to)) = (steps[end_of(stretch).min(last - 1)], steps[last]);
+            (to - from) as f64 / (ended - began).as_secs_f64()
+        };
+        (1..=TURNS).map(rate).collect()
+    }
+
+    /// Runs `work` while it and a consumer delete changed items' keys from `cache`. It first
+    /// catches up with the `commits` that have changed one item each since its warm-up.
+    pub fn deleting<T>(&self, cache: &Redis, commits: usize, work: impl FnOnce() -> T) -> T {
+        let topics = self.topics(&ITEMS);
+        let published = WARMING_PASSES * self.shop.options.scaled(WARMING_ROWS) + commits;
+        self.process.thaw();
+        wait_until("Debezium to catch up", || topics.messages() >= published);
+        let (consumer, is_over) = (self.consumer_from(published), AtomicBool::new(false));
+        let result = thread::scope(|scope| {
+            let _stop = Stop(&is_over);
+            let mut connection = cache.connection();
+            let (consumer, is_over) = (&consumer, &is_over);
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    delete_waiting(consumer, &mut connection);
+                }
+            });
+            work()
+        });
+        self.process.freeze();
+        result
+    }
+
+    fn consumer_from(&self, offset: usize) -> BaseConsumer {
+        let mut config = topics::client(&self.shop.kafka);
+        config.set("group.id", "benchmark");
+        config.set("enable.auto.commit", "false");
+        config.set("socket.nagle.disable", "true");
+        let consumer: BaseConsumer = config.create().unwrap();
+        let (mut partitions, offset) = (TopicPartitionList::new(), Offset::Offset(offset as i64));
+        let items = topic("items");
+        partitions.add_partition_offset(&items, 0, offset).unwrap();
+        consumer.assign(&partitions).unwrap();
+        consumer
+    }
+}
+
+fn topic(table: &str) -> String {
+    format!("{PREFIX}.shop.{table}")
+}
+
+/// Sends one DEL for the next message and all that wait behind it. Only their keys are parsed.
+fn delete_waiting(consumer: &BaseConsumer, cache: &mut Connection) {
+    let (mut keys, mut timeout) = (Vec::new(), Duration::from_millis(200));
+    while let Some(message) = consumer.poll(timeout) {
+        let message = message.unwrap();
+        let key: serde_json::Value = serde_json::from_slice(message.key().unwrap()).unwrap();
+        keys.push(format!("item:{}", key["id"]));
+        timeout = Duration::ZERO;
+    }
+    if !keys.is_empty() {
+        redis::Cmd::del(keys).exec(cache).unwrap();
     }
 }

@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use unstale_tests::{PATIENCE, Redis, RedisVersion, eventually_within};
 
-use super::latency::to_deletion;
-use super::shop::{EXACT_KEY, Shop, cache_items, rule};
+use super::shop::{EXACT_KEY, Shop, cache_items};
+use super::stopwatch::to_deletion;
+use super::tables::rule;
 use crate::{Options, report};
 
 const KEYS: usize = 5_000_000;
 /// Enough for five minutes of changes.
 const ROWS: usize = 300_000;
+const COLUMNS: [&str; 5] = ["", "p50, ms", "To the first", "p99, ms", "To the first"];
 
 fn crowded_cache(keys: usize) -> Redis {
     let cache = Redis::start(RedisVersion::V8_8, &["--enable-debug-command", "local"]);
@@ -27,8 +29,6 @@ fn row(name: &str, latencies: &[f64], baseline: &[f64]) {
     report::row(name, cells.concat());
 }
 
-const COLUMNS: [&str; 5] = ["", "p50, ms", "To the first", "p99, ms", "To the first"];
-
 pub fn sweep(options: &Options) {
     let (keys, rows, calm) = (
         options.scaled(KEYS),
@@ -40,7 +40,7 @@ pub fn sweep(options: &Options) {
     let cache = crowded_cache(keys);
     cache_items(&cache, 0..rows);
     let deployment = shop.deployment(&cache, EXACT_KEY).with_kafka(&shop.kafka);
-    deployment.write_mapping(&(rule("items", EXACT_KEY) + &rule("crowd", "crowd:{id}")));
+    deployment.write_mapping(&(rule("items", &[EXACT_KEY]) + &rule("crowd", &["crowd:{id}"])));
     let _roles = deployment.start_pipeline();
 
     // A new broker is slow for its first thousands of messages.

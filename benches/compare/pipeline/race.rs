@@ -16,6 +16,21 @@ const ROWS: usize = 1000;
 const READERS: u64 = 16;
 /// A value that was replaced less long ago than this may simply not have been invalidated yet.
 const PIPELINE_DELAY: Duration = Duration::from_millis(25);
+const MAPPING: &str = "[[rule]]\ntable = 'race.row'\ndelete = ['row:{id}']";
+const COLUMNS: [&str; 7] = [
+    "",
+    "Reads",
+    "Hit ratio",
+    "SELECTs",
+    "Stale reads",
+    "Oldest served, ms",
+    "Stale at the end",
+];
+const SETUPS: [(&str, Setup); 3] = [
+    ("Plain deletion", Setup::Plain),
+    ("Repeated deletion on Redis", Setup::Repeated),
+    ("Fill guard", Setup::Guard),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Setup {
@@ -26,7 +41,7 @@ enum Setup {
 }
 
 #[derive(Default)]
-struct Score {
+struct Tally {
     reads: AtomicU64,
     selects: AtomicU64,
     stale: AtomicU64,
@@ -40,7 +55,7 @@ struct Stage<'a> {
     /// For each row, when each of its versions was replaced.
     replaced: Vec<Mutex<Vec<Instant>>>,
     until: Instant,
-    score: Score,
+    tally: Tally,
 }
 
 /// Roughly by Zipf's law.
@@ -63,29 +78,27 @@ impl Stage<'_> {
             sleep(Duration::from_millis(2));
             let (row, asked) = (popular_row(&mut random), Instant::now());
             let key = format!("row:{row}");
-            self.score.reads.fetch_add(1, Relaxed);
-            if let Some(version) =
-                self.with_connection(|cache| cache.get::<_, Option<usize>>(&key).unwrap())
-            {
-                let age = self.replaced[row]
-                    .lock()
-                    .unwrap()
-                    .get(version)
-                    .map(|at| asked - *at);
-                if let Some(age) = age.filter(|age| *age > PIPELINE_DELAY) {
-                    self.score.stale.fetch_add(1, Relaxed);
-                    self.score
-                        .oldest_ms
-                        .fetch_max(age.as_millis() as u64, Relaxed);
-                }
+            self.tally.reads.fetch_add(1, Relaxed);
+            if let Some(version) = self.with_connection(|cache| cache.get(&key).unwrap()) {
+                self.judge(row, version, asked);
                 continue;
             }
-            self.score.selects.fetch_add(1, Relaxed);
+            self.tally.selects.fetch_add(1, Relaxed);
             let version = session.value(&format!("SELECT version FROM race.row WHERE id = {row}"));
             if random.random_bool(0.1) {
                 sleep(Duration::from_millis(random.random_range(20..150)));
             }
             self.with_connection(|cache| cache.set::<_, _, ()>(&key, version).unwrap());
+        }
+    }
+
+    fn judge(&self, row: usize, version: usize, asked: Instant) {
+        let replaced = self.replaced[row].lock().unwrap();
+        let age = replaced.get(version).map(|at| asked - *at);
+        if let Some(age) = age.filter(|age| *age > PIPELINE_DELAY) {
+            self.tally.stale.fetch_add(1, Relaxed);
+            let age_ms = age.as_millis() as u64;
+            self.tally.oldest_ms.fetch_max(age_ms, Relaxed);
         }
     }
 
@@ -104,6 +117,31 @@ impl Stage<'_> {
         }
     }
 
+    fn play(&self, setup: Setup) {
+        scope(|scope| {
+            for seed in 1..=READERS {
+                scope.spawn(move || self.read(seed));
+            }
+            self.write(setup);
+        });
+        if setup != Setup::Plain {
+            sleep(FILL_WINDOW + Duration::from_secs(1));
+        }
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let (tally, figure) = (&self.tally, |count: &AtomicU64| count.load(Relaxed) as f64);
+        let (reads, selects) = (figure(&tally.reads), figure(&tally.selects));
+        [
+            report::count(reads),
+            format!("{:.1}%", 100.0 * (1.0 - selects / reads)),
+            report::count(selects),
+            report::count(figure(&tally.stale)),
+            report::count(figure(&tally.oldest_ms)),
+            report::count(self.stale_keys() as f64),
+        ]
+    }
+
     fn stale_keys(&self) -> usize {
         let is_stale = |(row, replaced): (usize, &Mutex<Vec<Instant>>)| {
             let cached: Option<usize> = self.cache.query(&["GET", &format!("row:{row}")]);
@@ -118,71 +156,38 @@ impl Stage<'_> {
 }
 
 pub fn compare(options: &Options) {
-    let mysql = MySql::start(
-        MySqlVersion::V8_4,
-        &["--gtid-mode=ON", "--enforce-gtid-consistency=ON"],
-    );
-    let columns = [
-        "",
-        "Reads",
-        "Hit ratio",
-        "SELECTs",
-        "Stale reads",
-        "Oldest served, ms",
-        "Stale at the end",
-    ];
+    let mysql = MySql::start(MySqlVersion::V8_4, MySql::GTIDS);
     report::table(
         "Late fills, with a tenth of fills taking 20 to 150 ms",
-        &columns,
+        &COLUMNS,
     );
-    let setups = [
-        ("Plain deletion", Setup::Plain),
-        ("Repeated deletion on Redis", Setup::Repeated),
-        ("Fill guard", Setup::Guard),
-    ];
-    for (name, setup) in setups {
-        let rows: Vec<String> = (0..ROWS).map(|id| format!("({id}, 0)")).collect();
-        mysql.execute(&format!(
-            "DROP DATABASE IF EXISTS race; CREATE DATABASE race;
-             CREATE TABLE race.row (id INT PRIMARY KEY, version INT); INSERT INTO race.row VALUES {}",
-            rows.join(",")
-        ));
+    for (name, setup) in SETUPS.into_iter().filter(|(name, _)| options.admits(name)) {
         let cache = match setup {
             Setup::Guard => Redis::start_included(&options.binary, &[]),
             _ => Redis::start(RedisVersion::V8_8, &[]),
         };
-        (0..ROWS).for_each(|row| cache.query(&["SET", &format!("row:{row}"), "0"]));
-        let mapping = "[[rule]]\ntable = 'race.row'\ndelete = ['row:{id}']";
-        let deployment = Deployment::new(&options.binary, &mysql, &cache.url(), mapping);
+        reset(&mysql, &cache);
+        let deployment = Deployment::new(&options.binary, &mysql, &cache.url(), MAPPING);
         let _pipeline = (setup != Setup::Plain).then(|| deployment.start("run"));
         let stage = Stage {
             mysql: &mysql,
             cache: &cache,
             pool: Mutex::new((0..READERS + 4).map(|_| cache.connection()).collect()),
             replaced: (0..ROWS).map(|_| Mutex::default()).collect(),
-            until: Instant::now() + Duration::from_millis(options.scaled(15_000) as u64),
-            score: Score::default(),
+            until: Instant::now() + options.scaled_ms(15_000),
+            tally: Tally::default(),
         };
-        scope(|scope| {
-            let stage = &stage;
-            (1..=READERS).for_each(|seed| drop(scope.spawn(move || stage.read(seed))));
-            stage.write(setup);
-        });
-        if setup != Setup::Plain {
-            sleep(FILL_WINDOW + Duration::from_secs(1));
-        }
-        let Score {
-            reads,
-            selects,
-            stale,
-            oldest_ms,
-        } = &stage.score;
-        let [reads, selects, stale, oldest_ms] =
-            [reads, selects, stale, oldest_ms].map(|it| it.load(Relaxed) as f64);
-        let mut cells = [reads, selects, stale, oldest_ms, stage.stale_keys() as f64]
-            .map(report::count)
-            .to_vec();
-        cells.insert(1, format!("{:.1}%", 100.0 * (1.0 - selects / reads)));
-        report::row(name, cells);
+        stage.play(setup);
+        report::row(name, stage.cells());
     }
+}
+
+/// Every row is at version 0, and cached.
+fn reset(mysql: &MySql, cache: &Redis) {
+    let rows = Vec::from_iter((0..ROWS).map(|id| format!("({id}, 0)"))).join(",");
+    mysql.execute(&format!(
+        "DROP DATABASE IF EXISTS race; CREATE DATABASE race;
+         CREATE TABLE race.row (id INT PRIMARY KEY, version INT); INSERT INTO race.row VALUES {rows}"
+    ));
+    (0..ROWS).for_each(|row| cache.query(&["SET", &format!("row:{row}"), "0"]));
 }

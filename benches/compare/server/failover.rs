@@ -3,9 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use unstale_tests::{Make, PATIENCE, Process, Redis, RedisVersion, SentinelGroup};
+use unstale_tests::{Make, PATIENCE, Process, Redis, SentinelGroup};
 
-use super::COLUMNS;
+use super::contest::COLUMNS;
+use super::pinning::makes;
 use crate::{Options, report};
 
 const TRIALS: usize = 5;
@@ -13,25 +14,21 @@ const TRIALS: usize = 5;
 type Harm = fn(&Process);
 
 pub fn compare(options: &Options) {
-    let makes = [
-        Make::Included(options.binary.clone()),
-        Make::Stock(RedisVersion::V8_8),
-        Make::Stock(RedisVersion::Valkey),
-    ];
+    let makes = makes(options);
     let title = format!(
         "Milliseconds from losing a primary to the next write, down after {}: median (worst)",
         SentinelGroup::DOWN_AFTER_MS
     );
     report::table(&title, &COLUMNS);
     let harms: [(&str, Harm); 2] = [("Killed", Process::kill), ("Frozen", Process::freeze)];
-    for (fate, harm) in harms {
+    for (fate, harm) in harms.into_iter().filter(|(fate, _)| options.wants(fate)) {
         let mut times = [(); 3].map(|()| Vec::new());
         for _ in 0..options.scaled(TRIALS) {
             for (make, times) in makes.iter().zip(&mut times) {
                 times.push(outage(make, harm).as_secs_f64() * 1000.0);
             }
         }
-        let [ours, redis, valkey] = times.each_ref().map(|it| report::percentile(it, 0.5));
+        let [ours, redis, valkey] = times.each_ref().map(|it| report::median(it));
         let cells = times.iter().map(|times| {
             let [median, worst] = [0.5, 1.0].map(|it| report::percentile(times, it));
             format!("{} ({})", report::count(median), report::count(worst))

@@ -30,15 +30,8 @@ fn collections(size: Size) -> Size {
 
 /// Strings of 16 bytes or 16 KB.
 fn strings(size: Size) -> Size {
-    Size {
-        keys: 2_000,
-        members: 1,
-        value_bytes: if size.members > SMALL.members {
-            16_000
-        } else {
-            16
-        },
-    }
+    let is_large = size.members > SMALL.members;
+    Size::strings(SMALL.keys, if is_large { 16_000 } else { 16 })
 }
 
 pub const FAMILIES: &[Family] = &[

@@ -1,10 +1,20 @@
 //! A server that only replies: what the network alone costs any server.
 
+use std::process::Command;
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
+use unstale_tests::Redis;
 
 /// The first argument that turns the benchmark into this server.
 pub const ROLE: &str = "only-reply";
+pub const NAME: &str = "A server that only replies";
+
+pub fn start() -> Redis {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.arg(ROLE);
+    Redis::start_program(command, &[])
+}
 
 /// Answers each command, which it knows by the `*` at its start, and never parses one.
 #[tokio::main(flavor = "current_thread")]

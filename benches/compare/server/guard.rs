@@ -1,17 +1,20 @@
 //! What the fill guard costs the server, with 100 templates registered.
 
-use std::time::Duration;
-
 use unstale_schemas::guard::{GuardedRule, GuardedTemplate, Protection, Registration};
 use unstale_schemas::pattern::{Part, Pattern};
 use unstale_schemas::record::encode;
-use unstale_tests::Redis;
+use unstale_tests::{Make, Redis};
 
+use super::contest::compare_pair;
 use super::load::{self, Load, Size};
-use super::{on_client_core, pinned};
+use super::pinning::{CLIENT_CORE, SERVER_CORE, on_core, pinned};
 use crate::{Options, report};
 
-const TURNS: usize = 9;
+const LOADS: [(&str, &str); 3] = [
+    ("Hits", "GET key:{k}"),
+    ("Misses", "GET key:1{k}"),
+    ("Writes", "SET key:{k} {v}"),
+];
 
 fn registration() -> Registration {
     let rule = |prefix: String| GuardedRule {
@@ -46,51 +49,30 @@ fn registration() -> Registration {
 }
 
 pub fn cost(options: &Options) {
-    let size = Size {
-        keys: options.scaled(1_000_000),
-        members: 1,
-        value_bytes: 64,
-    };
-    let servers: [Redis; 2] = std::array::from_fn(|_| pinned(options.binary.clone(), &["cache"]));
-    let guarded = &servers[1];
-    guarded.query::<()>(&[
-        "UNSTALE",
-        "REGISTER",
-        "bench",
-        str::from_utf8(&encode(&registration())).unwrap(),
-    ]);
-    on_client_core(|| {
-        servers
-            .iter()
-            .for_each(|server| load::populate(server, "SET key:{k} {v}", size).unwrap());
+    let size = Size::strings(options.scaled(1_000_000), 64);
+    let servers = [(); 2].map(|()| pinned(&Make::Included(options.binary.clone()), SERVER_CORE));
+    let registration = String::from_utf8(encode(&registration())).unwrap();
+    servers[1].query::<()>(&["UNSTALE", "REGISTER", "bench", &registration]);
+    on_core(CLIENT_CORE, || {
+        for server in &servers {
+            load::populate(server, "SET key:{k} {v}", size).unwrap();
+        }
         report::table(
             "Commands per server CPU-second at depth 16, every key under a rule",
-            &["", "No rules", "100 templates", "Extra cost"],
+            &["", "No rules", "100 templates", "Share kept"],
         );
-        let turn = Duration::from_millis(options.scaled(200) as u64);
-        for (name, template) in [
-            ("Hits", "GET key:{k}"),
-            ("Misses", "GET key:1{k}"),
-            ("Writes", "SET key:{k} {v}"),
-        ] {
-            // Recent invalidations make every write look for its own.
-            let recent: Vec<String> = (0..10_000).map(|id| format!("key1:{id}")).collect();
-            let words = ["UNSTALE", "INVALIDATE", "bench"]
-                .into_iter()
-                .chain(recent.iter().map(String::as_str));
-            guarded.query::<()>(&Vec::from_iter(words));
+        for (name, template) in LOADS.into_iter().filter(|(name, _)| options.wants(name)) {
+            invalidate_others(&servers[1]);
             let load = Load::new(template, size, 16);
-            let turns: [_; TURNS] =
-                std::array::from_fn(|_| servers.each_ref().map(|it| load.run(it, turn).unwrap()));
-            let rates = [0, 1].map(|server| {
-                report::count(report::percentile(&turns.map(|turn| turn[server]), 0.5))
-            });
-            let extra =
-                report::percentile(&turns.map(|[plain, guarded]| plain / guarded - 1.0), 0.5);
-            report::row(
-                name,
-                rates.into_iter().chain([format!("{:.1}%", 100.0 * extra)]),
-            );
+            compare_pair(name, &servers, &load, options.scaled_ms(200));
         }
     });
+}
+
+/// Recent invalidations make every write look for its own.
+fn invalidate_others(server: &Redis) {
+    let keys = Vec::from_iter((0..10_000).map(|id| format!("key1:{id}")));
+    let mut command = redis::cmd("UNSTALE");
+    command.arg("INVALIDATE").arg("bench").arg(keys);
+    command.exec(&mut server.connection()).unwrap();
 }

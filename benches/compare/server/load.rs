@@ -1,17 +1,22 @@
-//! A client that costs far less than the servers it measures: requests are encoded beforehand,
-//! and replies only counted and checked for errors.
+//! Requests that are made from a template and encoded beforehand, and the rate at which a server
+//! answers them.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
+use rand::distr::weighted::WeightedIndex;
 use rand::prelude::*;
-use unstale_tests::{PATIENCE, Redis};
+use unstale_tests::Redis;
 
-const CONNECTIONS: usize = 50;
-/// Keeps the encoded requests of large values within reason.
+use super::client::Client;
+
+const MOST_CONNECTIONS: usize = 50;
+/// Fewer connections carry large values, so that a server need not buffer gigabytes.
+const MOST_BYTES_IN_FLIGHT: usize = 64 << 20;
+/// Past either of these, a load goes round its requests again.
+const MOST_REQUESTS: usize = 200_000;
 const MOST_REQUEST_BYTES: usize = 128 << 20;
+const ZIPF_EXPONENT: f64 = 0.99;
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -20,78 +25,153 @@ pub struct Size {
     pub value_bytes: usize,
 }
 
-/// Commands separated by ` ; `, in which `{k}` is a key's number, `{any}` another's, `{m}` a
-/// member's, `{v}` a value, and `{degrees}` a member's coordinate.
-fn encode(template: &str, (key, member): (usize, usize), size: Size, request: &mut Vec<u8>) {
-    for command in template.split(" ; ") {
-        write!(request, "*{}\r\n", command.split(' ').count()).unwrap();
-        for word in command.split(' ') {
-            let word = match word {
-                "{v}" => "v".repeat(size.value_bytes),
-                "{degrees}" => format!("{:.4}", member as f64 / 1000.0),
-                _ if word.contains("{any}") => {
-                    word.replace("{any}", &format!("{:012}", fastrand::usize(..size.keys)))
-                }
-                _ if word.contains("{k}") => word.replace("{k}", &format!("{key:012}")),
-                _ => word.replace("{m}", &member.to_string()),
-            };
-            write!(request, "${}\r\n{word}\r\n", word.len()).unwrap();
+impl Size {
+    pub const fn strings(keys: usize, value_bytes: usize) -> Self {
+        Self {
+            keys,
+            members: 1,
+            value_bytes,
         }
     }
 }
 
-fn commands_in(template: &str) -> usize {
-    template.split(" ; ").count()
+/// Which keys the requests are for.
+#[derive(Clone, Copy)]
+pub enum Popularity {
+    Uniform,
+    Zipf,
+    OneKey,
+}
+
+impl Popularity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uniform => "uniform",
+            Self::Zipf => "Zipf",
+            Self::OneKey => "one hot key",
+        }
+    }
+
+    fn chooser(self, keys: usize) -> Box<dyn FnMut() -> usize> {
+        let mut random = StdRng::seed_from_u64(1);
+        match self {
+            Self::Uniform => Box::new(move || random.random_range(0..keys)),
+            Self::OneKey => Box::new(|| 0),
+            Self::Zipf => {
+                let weight = |rank: usize| (rank as f64).powf(-ZIPF_EXPONENT);
+                let mut weights = Vec::from_iter((1..=keys).map(weight));
+                // Popular keys must not be neighbours in memory.
+                weights.shuffle(&mut random);
+                let index = WeightedIndex::new(weights).unwrap();
+                Box::new(move || index.sample(&mut random))
+            }
+        }
+    }
+}
+
+/// Commands separated by ` ; `, in which `{k}` is a key's number, `{any}` another's, `{m}` a
+/// member's, `{v}` a value, and `{degrees}` a member's coordinate.
+struct Template<'a> {
+    commands: Vec<Vec<&'a str>>,
+    value: String,
+}
+
+impl<'a> Template<'a> {
+    fn new(text: &'a str, size: Size) -> Self {
+        let commands = text.split(" ; ").map(|it| it.split(' ').collect());
+        Self {
+            commands: commands.collect(),
+            value: "v".repeat(size.value_bytes),
+        }
+    }
+
+    fn encode(&self, mut choose_key: impl FnMut() -> usize, member: usize, request: &mut Vec<u8>) {
+        let key = choose_key();
+        for words in &self.commands {
+            write!(request, "*{}\r\n", words.len()).unwrap();
+            for word in words {
+                let word = match word.split_once('{') {
+                    None => *word,
+                    Some(("", "v}")) => &self.value,
+                    Some(("", "degrees}")) => &format!("{:.4}", member as f64 / 1000.0),
+                    Some((prefix, "k}")) => &format!("{prefix}{key:012}"),
+                    Some((prefix, "any}")) => &format!("{prefix}{:012}", choose_key()),
+                    Some((prefix, "m}")) => &format!("{prefix}{member}"),
+                    Some(_) => panic!("{word} does not end in a placeholder"),
+                };
+                write!(request, "${}\r\n{word}\r\n", word.len()).unwrap();
+            }
+        }
+    }
 }
 
 /// Runs `template` for every member of every key.
 pub fn populate(server: &Redis, template: &str, size: Size) -> Result<(), String> {
-    let mut client = Client::connect(server);
+    let (mut client, template) = (Client::connect(server), Template::new(template, size));
     let total = size.keys * size.members;
-    for first in (0..total).step_by(256) {
-        let (batch, mut request) = (first..total.min(first + 256), Vec::new());
+    let step = ((1 << 20) / size.value_bytes.max(1)).clamp(1, 256);
+    for first in (0..total).step_by(step) {
+        let (batch, mut request) = (first..total.min(first + step), Vec::new());
         for n in batch.clone() {
-            encode(
-                template,
-                (n / size.members, n % size.members),
-                size,
-                &mut request,
-            );
+            template.encode(|| n / size.members, n % size.members, &mut request);
         }
         client.send(&request);
-        client.receive(batch.len() * commands_in(template))?;
+        client.receive(batch.len() * template.commands.len())?;
     }
     Ok(())
+}
+
+/// Commands for each second of the server's CPU time, and of the clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub per_cpu_second: f64,
+    pub per_second: f64,
 }
 
 /// Pipelined requests on random keys, the same for every server.
 pub struct Load {
     requests: Vec<Vec<u8>>,
     commands_per_request: usize,
+    connections: usize,
+    spins: bool,
 }
 
 impl Load {
     pub fn new(template: &str, size: Size, depth: usize) -> Self {
-        let mut random = StdRng::seed_from_u64(1);
+        Self::with_popularity(template, size, depth, Popularity::Uniform)
+    }
+
+    pub fn with_popularity(template: &str, size: Size, depth: usize, keys: Popularity) -> Self {
+        let (template, mut choose_key) = (Template::new(template, size), keys.chooser(size.keys));
+        let mut random = StdRng::seed_from_u64(2);
+        let count = MOST_REQUESTS.min((size.keys * size.members).div_ceil(depth));
         let (mut requests, mut bytes) = (Vec::new(), 0);
-        while requests.len() * depth < size.keys * size.members && bytes < MOST_REQUEST_BYTES {
+        while requests.len() < count && bytes < MOST_REQUEST_BYTES {
             let mut request = Vec::new();
             for _ in 0..depth {
-                let key = random.random_range(0..size.keys);
                 let member = random.random_range(0..size.members);
-                encode(template, (key, member), size, &mut request);
+                template.encode(&mut choose_key, member, &mut request);
             }
             bytes += request.len();
             requests.push(request);
         }
+        let connections = MOST_BYTES_IN_FLIGHT / (depth * size.value_bytes).max(1);
         Self {
             requests,
-            commands_per_request: depth * commands_in(template),
+            commands_per_request: depth * template.commands.len(),
+            connections: connections.clamp(1, MOST_CONNECTIONS),
+            spins: true,
         }
     }
 
-    /// Commands per second of the server's CPU time, or its first error.
-    pub fn run(&self, server: &Redis, duration: Duration) -> Result<f64, String> {
+    /// Its client sleeps until replies come, as one must that shares a core with the server.
+    pub fn sleeping(mut self) -> Self {
+        self.spins = false;
+        self
+    }
+
+    /// `Err` is the server's first error.
+    pub fn run(&self, server: &Redis, duration: Duration) -> Result<Rate, String> {
         let mut started = None;
         self.run_until(server, || {
             started.get_or_insert_with(Instant::now).elapsed() >= duration
@@ -102,94 +182,37 @@ impl Load {
         &self,
         server: &Redis,
         mut is_over: impl FnMut() -> bool,
-    ) -> Result<f64, String> {
-        let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| Client::connect(server)).collect();
+    ) -> Result<Rate, String> {
+        let mut clients = Vec::from_iter((0..self.connections).map(|_| Client::connect(server)));
         for client in &mut clients {
             client.send(b"*1\r\n$4\r\nPING\r\n");
             client.receive(1)?;
         }
         let mut requests = self.requests.iter().cycle();
-        let cpu_before = server.cpu_time();
+        let (started, cpu_before) = (Instant::now(), server.cpu_time());
         for client in &mut clients {
             client.send(requests.next().unwrap());
         }
         // Each connection always has one request in flight.
-        let mut sent = CONNECTIONS;
+        let mut sent = self.connections;
         while !is_over() {
-            let client = &mut clients[sent % CONNECTIONS];
-            client.receive(self.commands_per_request)?;
+            let client = &mut clients[sent % self.connections];
+            self.receive(client)?;
             client.send(requests.next().unwrap());
             sent += 1;
         }
-        for client in &mut clients {
-            client.receive(self.commands_per_request)?;
-        }
-        let cpu = server.cpu_time() - cpu_before;
-        Ok((sent * self.commands_per_request) as f64 / cpu.as_secs_f64())
-    }
-}
-
-struct Client {
-    stream: BufReader<TcpStream>,
-    line: Vec<u8>,
-}
-
-impl Client {
-    fn connect(server: &Redis) -> Self {
-        let stream = TcpStream::connect(server.address()).unwrap();
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self {
-            stream: BufReader::with_capacity(64 << 10, stream),
-            line: Vec::new(),
-        }
+        clients.iter_mut().try_for_each(|it| self.receive(it))?;
+        let commands = (sent * self.commands_per_request) as f64;
+        Ok(Rate {
+            per_cpu_second: commands / (server.cpu_time() - cpu_before).as_secs_f64(),
+            per_second: commands / started.elapsed().as_secs_f64(),
+        })
     }
 
-    fn send(&mut self, request: &[u8]) {
-        self.stream.get_mut().write_all(request).unwrap();
-    }
-
-    /// Reads past that many RESP2 replies.
-    fn receive(&mut self, mut replies: usize) -> Result<(), String> {
-        self.await_reply();
-        while replies > 0 {
-            replies -= 1;
-            self.line.clear();
-            self.stream.read_until(b'\n', &mut self.line).unwrap();
-            let (kind, rest) = self.line.split_first().expect("the server stays connected");
-            let digits = rest.iter().take_while(|byte| byte.is_ascii_digit());
-            let length = || digits.fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
-            match kind {
-                b'-' => return Err(String::from_utf8_lossy(rest).trim_end().to_owned()),
-                b'*' => replies += length(),
-                b'$' if rest[0] != b'-' => self.skip(length() + 2),
-                _ => {}
-            }
+    fn receive(&self, client: &mut Client) -> Result<(), String> {
+        if self.spins {
+            client.spin();
         }
-        Ok(())
-    }
-
-    /// Spins, because a server pays to wake a client on its own machine, and not one on another.
-    #[expect(unsafe_code, reason = "the standard library cannot poll a socket")]
-    fn await_reply(&self) {
-        let mut socket = libc::pollfd {
-            fd: self.stream.get_ref().as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        let started = Instant::now();
-        // SAFETY: the pointer is to one `pollfd`, as the count says.
-        while self.stream.buffer().is_empty() && unsafe { libc::poll(&mut socket, 1, 0) } == 0 {
-            assert!(started.elapsed() < PATIENCE, "the server does not answer");
-        }
-    }
-
-    fn skip(&mut self, mut bytes: usize) {
-        while bytes > 0 {
-            let taken = self.stream.fill_buf().unwrap().len().min(bytes);
-            assert!(taken > 0, "the server closed the connection");
-            self.stream.consume(taken);
-            bytes -= taken;
-        }
+        client.receive(self.commands_per_request)
     }
 }

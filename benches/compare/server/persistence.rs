@@ -4,15 +4,15 @@
 //! other. The servers run one after another, so that only two copies of the data are in memory.
 
 use std::fs;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use unstale_tests::{PATIENCE, Redis, RedisVersion, Stop};
+use unstale_tests::{PATIENCE, Redis, Stop};
 
+use super::contest::COLUMNS;
 use super::load::{self, Load, Size};
-use super::{COLUMNS, on_client_core, pinned, pinned_to};
+use super::pinning::{CLIENT_CORE, SERVER_CORE, makes, on_core, pinned};
 use crate::{Options, report};
 
 const TURNS: usize = 3;
@@ -39,24 +39,15 @@ const TUNING: [[&str; 2]; 4] = [
 ];
 
 pub fn compare(options: &Options) {
-    let size = Size {
-        keys: options.scaled(5_000_000),
-        members: 1,
-        value_bytes: 64,
-    };
-    let programs: [(PathBuf, &[&str]); 3] = [
-        (options.binary.clone(), &["cache"]),
-        (RedisVersion::V8_8.program("server"), &[]),
-        (RedisVersion::Valkey.program("server"), &[]),
-    ];
-    let turn = Duration::from_millis(options.scaled(700) as u64);
-    on_client_core(|| {
+    let size = Size::strings(options.scaled(5_000_000), 64);
+    let turn = options.scaled_ms(700);
+    on_core(CLIENT_CORE, || {
         let load = Load::new(SET, size, 16);
-        let figures = programs.map(|(program, arguments)| {
-            let primary = pinned(program.clone(), arguments);
+        let figures = makes(options).map(|make| {
+            let primary = pinned(&make, SERVER_CORE);
             load::populate(&primary, SET, size).unwrap();
             let [save, background, start, memory, pause] = measure_files(&primary, &load);
-            let replica = pinned_to("1", program, arguments);
+            let replica = pinned(&make, CLIENT_CORE);
             let [sync, rate] = measure_replication(&primary, &replica, size, &load, turn);
             [save, background, start, memory, pause, sync, rate]
         });
@@ -77,7 +68,7 @@ pub fn compare(options: &Options) {
 }
 
 fn median(measure: impl FnMut(usize) -> f64) -> f64 {
-    report::percentile(&std::array::from_fn::<_, TURNS, _>(measure), 0.5)
+    report::median(&std::array::from_fn::<_, TURNS, _>(measure))
 }
 
 fn milliseconds(work: impl FnOnce()) -> f64 {
@@ -191,7 +182,7 @@ fn measure_replication(
     await_info(primary, "aof_rewrite_scheduled:0");
     await_info(primary, "aof_rewrite_in_progress:0");
     let syncs = primary.info("sync_full");
-    let rate = median(|_| load.run(primary, turn).unwrap());
+    let rate = median(|_| load.run(primary, turn).unwrap().per_cpu_second);
     assert_eq!(primary.info("sync_full"), syncs);
     [sync, rate]
 }
