@@ -137,11 +137,15 @@ impl Report {
         for (cache, outcome) in settings.caches.iter().zip(join_all(probes).await) {
             answering.extend(outcome.is_ok().then_some(&cache.options));
             let outcome = match (outcome.map(|nodes| nodes.join(", ")), &cache.served) {
+                (Ok(nodes), Some(_)) if is_another_server(&cache.options).await => Err(format!(
+                    "{nodes} has the address that `run` would serve on; \
+                     remove `serve` to use that server, or choose another port"
+                )),
                 (Ok(nodes), Some(_)) => Ok(format!("{nodes} already answers where `run` serves")),
                 (Err(error), Some(config)) if error.is_outage() => {
                     Ok(format!("`run` will serve it on port {}", config.port))
                 }
-                (outcome, _) => outcome,
+                (outcome, _) => outcome.map_err(|error| error.to_string()),
             };
             self.add(&format!("cache `{}`", cache.options.name), outcome);
         }
@@ -197,4 +201,9 @@ impl Report {
         }
         lines
     }
+}
+
+/// Only the included server explains keys, and it may be the one that a live `run` serves.
+async fn is_another_server(cache: &CacheOptions) -> bool {
+    matches!(unstale_worker::explain(cache, None, b"").await, Ok(None))
 }

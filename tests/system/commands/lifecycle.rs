@@ -111,6 +111,9 @@ fn run_serves_its_cache_behind_the_password() {
     });
     assert!(run.terminate().success());
     assert!(!run.log().contains("w/rd"));
+
+    let on_redis = shop.deploy(PRODUCTS).with("cache.serve = true");
+    assert_refused(on_redis.run(&["check"]), "remove `serve`");
 }
 
 #[test]
