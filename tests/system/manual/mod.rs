@@ -1,6 +1,7 @@
 //! The manual against the product.
 
 mod frameworks;
+mod links;
 mod problems;
 
 use std::collections::BTreeMap;
