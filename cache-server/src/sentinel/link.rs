@@ -72,6 +72,10 @@ pub struct Route {
     /// Begins the connections' names in CLIENT LIST.
     pub name: String,
     pub renamed: BTreeMap<String, String>,
+}
+
+/// The settings that may change while a connection lasts.
+pub struct Manner {
     pub resolves_names: bool,
     pub patience: Duration,
 }
@@ -156,7 +160,12 @@ impl Route {
     }
 
     /// Carries the queue's requests for ever, and passes on what comes of them.
-    pub async fn carry(&self, queue: Arc<Queue>, take: impl Fn(Answer)) -> Infallible {
+    pub async fn carry(
+        &self,
+        queue: Arc<Queue>,
+        manner: impl Fn() -> Manner,
+        take: impl Fn(Answer),
+    ) -> Infallible {
         let mut complaints = Vec::new();
         let mut complain = |problem: String| {
             if !complaints.contains(&problem) && complaints.len() < 16 {
@@ -166,7 +175,7 @@ impl Route {
             }
         };
         loop {
-            let Err(error) = self.converse(&queue, &take, &mut complain).await;
+            let Err(error) = self.converse(&queue, &manner, &take, &mut complain).await;
             // Other errors only mean that it is down, which has its event.
             if error.kind() == ErrorKind::InvalidData {
                 complain(error.to_string());
@@ -181,18 +190,23 @@ impl Route {
     async fn converse(
         &self,
         queue: &Queue,
+        manner: &impl Fn() -> Manner,
         take: &impl Fn(Answer),
         complain: &mut impl FnMut(String),
     ) -> io::Result<Infallible> {
         let mut request = queue.pop().await;
-        let mut connection = timeout(self.patience, self.connect("cmd")).await??;
+        let mut connection = timeout(manner().patience, self.connect("cmd")).await??;
         take(Answer::Resolved(connection.remote));
         // An older connection is given up in time to try a new one before the verdict.
-        let mut patience = self.patience;
+        let mut divisor = 1;
         loop {
+            let Manner {
+                resolves_names,
+                patience,
+            } = manner();
             let commands = wire::encode(&request, connection.local, &self.renamed);
-            let reply = timeout(patience, connection.call(&commands)).await??;
-            patience = self.patience / 2;
+            let reply = timeout(patience / divisor, connection.call(&commands)).await??;
+            divisor = 2;
             if let Some(code) = reply.refusal()
                 && !matches!(code, "LOADING" | "BUSY" | "MASTERDOWN")
             {
@@ -200,7 +214,7 @@ impl Route {
                 complain(format!("it answers {name} with {}", code.escape_debug()));
             }
             if let Some(mut answer) = wire::decode(request, &reply) {
-                if let (Answer::Report(report), true) = (&mut answer, self.resolves_names) {
+                if let (Answer::Report(report), true) = (&mut answer, resolves_names) {
                     let mut places: Vec<_> = report.places().collect();
                     let lookups = async {
                         for place in &mut places {

@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::file;
-use super::link::{self, Queue, Route};
+use super::link::{self, Manner, Queue, Route};
 use super::machine::{Group, Hello, Link, Machine, Millis, Output, Own, Request, TICK, Who};
 use super::scripts::Scripts;
 use crate::clients::Clients;
@@ -221,8 +221,9 @@ impl Sentinel {
 
     async fn keep(self: Arc<Self>, link: Link, route: Route, queue: Arc<Queue>, is_server: bool) {
         let take = |answer| _ = self.change(|machine| machine.take(&link, answer));
+        let manner = || self.read(|machine| manner_of(machine, &link));
         tokio::select! {
-            _ = route.carry(queue, take) => {}
+            _ = route.carry(queue, manner, take) => {}
             _ = route.listen(self.hellos.clone()), if is_server => {}
         }
     }
@@ -241,8 +242,15 @@ impl Sentinel {
             password: password.clone(),
             name: format!("sentinel-{}", &own.id[..8]),
             renamed: renamed.cloned().unwrap_or_default(),
-            resolves_names: options.resolves_names,
-            patience: Duration::from_millis(settings.down_after.max(LEAST_PATIENCE)),
         }
+    }
+}
+
+fn manner_of(machine: &Machine, link: &Link) -> Manner {
+    let group = machine.groups.get(&link.group);
+    let down_after = group.map_or(0, |group| group.settings.down_after);
+    Manner {
+        resolves_names: machine.own.options.resolves_names,
+        patience: Duration::from_millis(down_after.max(LEAST_PATIENCE)),
     }
 }

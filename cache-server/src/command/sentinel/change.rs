@@ -119,8 +119,10 @@ pub fn set(cx: &mut Context, mut args: Args) -> Result {
                 _ => format!("{option} {}", values[0].escape_debug()),
             });
         }
+        if !settings.connects_as(&group.settings) {
+            group.reconnect(own);
+        }
         (group.settings, own.has_changed) = (settings, true);
-        group.reconnect(own);
         for setting in told {
             let text = format!("{} {setting}", group.describe(own, Who::Primary));
             group.alert_that(own, "+set", text);
@@ -178,8 +180,10 @@ fn config_set(cx: &mut Context, words: &[&str]) -> Result {
             let refusal = Refusal::Invalid("a primary is known by its host name");
             return Err(refuse("CONFIG SET", "resolve-hostnames", refusal));
         }
+        if !options.connects_as(&own.options) {
+            groups.values_mut().for_each(|group| group.reconnect(own));
+        }
         (own.options, own.has_changed) = (options, true);
-        groups.values_mut().for_each(|group| group.reconnect(own));
         Ok(())
     })?;
     cx.reply.ok();

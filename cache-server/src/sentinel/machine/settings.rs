@@ -77,6 +77,11 @@ impl Options {
         ]
     }
 
+    /// Whether connections that were made under `other` serve these options too.
+    pub fn connects_as(&self, other: &Self) -> bool {
+        self.user == other.user && self.password == other.password
+    }
+
     pub fn admits(&self, place: &Place) -> bool {
         self.resolves_names || !place.is_named()
     }
@@ -147,6 +152,11 @@ impl Settings {
             _ => return Err(Refusal::Unknown),
         }
         Ok(())
+    }
+
+    /// Whether connections that were made under `other` serve these settings too.
+    pub fn connects_as(&self, other: &Self) -> bool {
+        self.user == other.user && self.password == other.password && self.renamed == other.renamed
     }
 
     /// Those with one value, but for the quorum.
