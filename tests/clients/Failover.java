@@ -1,5 +1,4 @@
 import io.lettuce.core.RedisClient;
-import io.lettuce.core.RedisException;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.api.sync.RedisStringCommands;
 import io.lettuce.core.cluster.ClusterClientOptions;
@@ -8,6 +7,7 @@ import io.lettuce.core.cluster.RedisClusterClient;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Supplier;
 
 /**
  * Writes numbered keys through Lettuce for ever, and prints each number once it reads back.
@@ -30,18 +30,33 @@ public final class Failover {
     }
   }
 
-  private static RedisStringCommands<String, String> sentinel(List<Integer> ports) {
-    var address = RedisURI.builder().withSentinelMasterId("main").withTimeout(TIMEOUT);
-    ports.forEach(port -> address.withSentinel(HOST, port));
-    return RedisClient.create(address.build()).connect().sync();
+  /** The timeout covers the first connection too, during which a cold JVM loads its classes. */
+  private static <T> T patiently(Supplier<T> connect) throws InterruptedException {
+    while (true) {
+      try {
+        return connect.get();
+      } catch (RuntimeException error) {
+        System.out.println("error: " + error);
+        Thread.sleep(100);
+      }
+    }
   }
 
-  private static RedisStringCommands<String, String> cluster(List<Integer> ports) {
+  private static RedisStringCommands<String, String> sentinel(List<Integer> ports)
+      throws InterruptedException {
+    var address = RedisURI.builder().withSentinelMasterId("main").withTimeout(TIMEOUT);
+    ports.forEach(port -> address.withSentinel(HOST, port));
+    var client = RedisClient.create(address.build());
+    return patiently(() -> client.connect().sync());
+  }
+
+  private static RedisStringCommands<String, String> cluster(List<Integer> ports)
+      throws InterruptedException {
     var nodes = ports.stream().map(it -> RedisURI.Builder.redis(HOST, it).withTimeout(TIMEOUT));
     var client = RedisClusterClient.create(nodes.map(RedisURI.Builder::build).toList());
     var refresh = ClusterTopologyRefreshOptions.builder().enablePeriodicRefresh(Duration.ofSeconds(1));
     client.setOptions(ClusterClientOptions.builder().topologyRefreshOptions(refresh.build()).build());
-    return client.connect().sync();
+    return patiently(() -> client.connect().sync());
   }
 
   private static boolean store(RedisStringCommands<String, String> client, String number) {
@@ -51,7 +66,7 @@ public final class Failover {
         return true;
       }
       System.out.println("error: the value is gone");
-    } catch (RedisException error) {
+    } catch (RuntimeException error) {
       System.out.println("error: " + error);
     }
     return false;

@@ -1,20 +1,26 @@
-//! A Cluster of cache servers.
+//! A Cluster of cache servers of either make, managed by the stock `redis-cli`.
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::Duration;
 
+use crate::install::output_of;
 use crate::make::Make;
 use crate::network::Network;
 use crate::redis::{Redis, RedisVersion};
-use crate::wait::eventually;
+use crate::wait::{eventually, order_until, wait_until};
 
 /// A Redis Cluster with its slots spread evenly.
 pub struct Cluster {
     pub nodes: Vec<Redis>,
-    version: RedisVersion,
+    /// Whose `redis-cli` manages it.
+    tool: RedisVersion,
 }
 
 impl Cluster {
+    /// A node gives up a CLUSTER FAILOVER after half this time.
+    pub const FAILOVER_LAPSE: Duration = Duration::from_secs(10);
+
     /// Starts three or more `primaries`, with `replicas` for each. `flags` go to every node.
     pub fn start(version: RedisVersion, primaries: usize, replicas: usize, flags: &[&str]) -> Self {
         let settings = flags.join(" ").replace("--", "\n");
@@ -32,44 +38,90 @@ impl Cluster {
         Self::form(nodes.collect(), 1, RedisVersion::V8_8)
     }
 
-    fn form(nodes: Vec<Redis>, replicas: usize, version: RedisVersion) -> Self {
-        let cluster = Self { nodes, version };
-        let mut words = vec!["create".to_owned()];
-        words.extend(cluster.nodes.iter().map(Redis::announced_address));
-        words.extend(["--cluster-replicas".to_owned(), replicas.to_string()]);
-        cluster.manage(&words.iter().map(String::as_str).collect::<Vec<_>>());
-        cluster.settle();
+    /// Three or more primaries without replicas, managed by the `redis-cli` of `tool`.
+    pub fn of_primaries(tool: RedisVersion, makes: &[Make]) -> Self {
+        let nodes = makes.iter().map(|make| make.cluster_node("", None));
+        Self::form(nodes.collect(), 0, tool)
+    }
+
+    fn form(nodes: Vec<Redis>, replicas: usize, tool: RedisVersion) -> Self {
+        let addresses = Vec::from_iter(nodes.iter().map(Redis::announced_address)).join(" ");
+        let cluster = Self { nodes, tool };
+        cluster.order(&format!("create {addresses} --cluster-replicas {replicas}"));
         cluster
     }
 
-    /// Waits until all nodes are up, in step, and agreed on roles and slots. Returns the primaries.
+    fn running(&self) -> impl Iterator<Item = &Redis> {
+        (self.nodes.iter()).filter(|node| node.exit_status().is_none())
+    }
+
+    /// The address of the first node that is running.
+    pub fn entry(&self) -> String {
+        let node = self.running().next().expect("a node is running");
+        node.announced_address()
+    }
+
+    /// Waits until all running nodes are up, in step, and agreed on roles and slots. Returns the
+    /// primaries.
     pub fn settle(&self) -> Vec<&Redis> {
+        let ids = BTreeSet::from_iter(self.running().map(Redis::node_id));
         eventually("the cluster to agree", || {
-            let views: Option<BTreeSet<_>> = self.nodes.iter().map(healthy_view).collect();
-            let primaries = self.nodes.iter().filter(|node| node.is_primary());
-            (views?.len() == 1).then(|| primaries.collect())
+            let views = self.running().map(|node| healthy_view(node, &ids));
+            let views: BTreeSet<_> = views.collect::<Option<_>>()?;
+            let primaries = self.running().filter(|node| node.is_primary());
+            (views.len() == 1).then(|| primaries.collect())
         })
     }
 
+    /// Returns its index. It is a replica if the index of a `primary` is given.
+    pub fn add(&mut self, make: &Make, primary: Option<usize>) -> usize {
+        let (entry, index) = (self.entry(), self.nodes.len());
+        self.nodes.push(make.cluster_node("", None));
+        let (new, primary) = (&self.nodes[index], primary.map(|at| &self.nodes[at]));
+        let role = primary.map_or(String::new(), |it| {
+            format!("--cluster-slave --cluster-master-id {}", it.node_id())
+        });
+        self.order(&format!("add-node {} {entry} {role}", new.address()));
+        if let Some(primary) = primary {
+            wait_until("the new replica to follow", || new.follows(primary));
+        }
+        index
+    }
+
+    pub fn remove(&mut self, index: usize) {
+        let gone = self.nodes.remove(index);
+        self.order(&format!("del-node {} {}", self.entry(), gone.node_id()));
+    }
+
     pub fn reshard(&self, from: &Redis, to: &Redis, slots: usize) {
-        let entry = from.announced_address();
-        let [from, to] = [from, to].map(|node| node.query::<String>(&["CLUSTER", "MYID"]));
-        let way = format!("--cluster-from {from} --cluster-to {to} --cluster-slots {slots}");
-        self.manage(&Vec::from_iter(
-            ["reshard", &entry].into_iter().chain(way.split(' ')),
+        let (entry, from, to) = (self.entry(), from.node_id(), to.node_id());
+        self.order(&format!(
+            "reshard {entry} --cluster-from {from} --cluster-to {to} --cluster-slots {slots}"
         ));
     }
 
-    /// Runs `redis-cli --cluster WORDS...`, such as `reshard`, answering yes to its questions.
-    pub fn manage(&self, words: &[&str]) -> String {
-        let mut command = Command::new(self.version.program("cli"));
-        crate::install::output_of(command.arg("--cluster").args(words).arg("--cluster-yes"))
+    /// Has `replica` change places with its primary.
+    pub fn promote(&self, replica: &Redis) {
+        let order = || replica.try_query::<()>(&["CLUSTER", "FAILOVER"]).is_ok();
+        order_until("a promotion", Self::FAILOVER_LAPSE, order, || {
+            replica.is_primary()
+        });
+        self.settle();
+    }
+
+    /// Runs `redis-cli --cluster WORDS`, answering yes to its questions, and waits for the outcome
+    /// to be known everywhere.
+    pub fn order(&self, words: &str) -> String {
+        let mut command = Command::new(self.tool.program("cli"));
+        command.arg("--cluster").args(words.split_whitespace());
+        let output = output_of(command.arg("--cluster-yes"));
+        self.settle();
+        output
     }
 
     /// The primary that serves `key`, in the view of the first node that is running.
     pub fn owner(&self, key: &str) -> &Redis {
-        let mut running = (self.nodes.iter()).filter(|node| node.exit_status().is_none());
-        let asked = running.next().expect("a node is running");
+        let asked = self.running().next().expect("a node is running");
         let reply = redis::cmd("EXISTS").arg(key).exec(&mut asked.connection());
         let Err(error) = reply else { return asked };
         let (address, _) = error.redirect_node().expect("the key's slot is served");
@@ -80,17 +132,22 @@ impl Cluster {
     }
 }
 
-/// Each node's id, primary and slots, if `node` serves and suspects none.
-fn healthy_view(node: &Redis) -> Option<BTreeSet<String>> {
+impl Redis {
+    /// Its name in a cluster.
+    pub fn node_id(&self) -> String {
+        self.query(&["CLUSTER", "MYID"])
+    }
+}
+
+/// The primary and the slots of each of `ids`, if `node` serves, knows them all and suspects none.
+fn healthy_view(node: &Redis, ids: &BTreeSet<String>) -> Option<BTreeSet<String>> {
     let ask = |what| node.try_query::<String>(&["CLUSTER", what]).ok();
     let (state, listing) = (ask("INFO")?, ask("NODES")?);
-    let is_healthy = state.contains("cluster_state:ok")
-        && !listing.contains("fail")
-        && (node.is_primary() || node.try_info("master_link_status")? == "up");
     let lines = listing.lines().map(|line| Vec::from_iter(line.split(' ')));
-    is_healthy.then(|| {
-        lines
-            .map(|it| [&[it[0], it[3]], &it[8..]].concat().join(" "))
-            .collect()
-    })
+    let lines = lines.filter(|it| ids.contains(it[0]) && !it[2].contains("fail"));
+    let view = BTreeSet::from_iter(lines.map(|it| [&[it[0], it[3]], &it[8..]].concat().join(" ")));
+    let is_healthy = state.contains("cluster_state:ok")
+        && view.len() == ids.len()
+        && (node.is_primary() || node.try_info("master_link_status")? == "up");
+    is_healthy.then_some(view)
 }

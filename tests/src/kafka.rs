@@ -47,7 +47,9 @@ pub struct Kafka {
 impl Kafka {
     /// A broker for all tests of this process. Give each test its own topic.
     pub fn shared() -> &'static Self {
-        static BROKER: LazyLock<Kafka> = LazyLock::new(Kafka::start);
+        // It is never killed, so it need not be given up for dead when it is starved.
+        static BROKER: LazyLock<Kafka> =
+            LazyLock::new(|| Kafka::start_with(&[], &["broker.session.timeout.ms=120000"]));
         &BROKER
     }
 

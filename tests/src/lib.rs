@@ -4,6 +4,7 @@
 //! scratch directory, and dies with its handle or with this process. Every call blocks, may be
 //! made from async code too, and panics with the cause when a service misbehaves.
 
+mod cluster;
 mod crash;
 mod debezium;
 mod deployment;
@@ -24,9 +25,9 @@ mod secured_kafka;
 mod sentinels;
 mod sql;
 mod tls;
-mod topology;
 mod wait;
 
+pub use crate::cluster::Cluster;
 pub use crate::crash::{Stop, Victim, recover_from_crash};
 pub use crate::debezium::Debezium;
 pub use crate::deployment::{Deployment, Outcome, Role, http_get};
@@ -45,5 +46,6 @@ pub use crate::redis::{Redis, RedisVersion};
 pub use crate::sentinels::SentinelGroup;
 pub use crate::sql::Session;
 pub use crate::tls::Certificates;
-pub use crate::topology::Cluster;
-pub use crate::wait::{PATIENCE, eventually, eventually_async, eventually_within, wait_until};
+pub use crate::wait::{
+    PATIENCE, eventually, eventually_async, eventually_within, order_until, wait_until,
+};

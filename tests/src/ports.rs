@@ -1,8 +1,10 @@
 //! Loopback ports that stay ours while their service is down.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::Range;
+
+use socket2::{Domain, Socket, Type};
 
 /// Below the range that the kernel gives to outgoing connections.
 const PORTS: Range<u16> = 12_000..32_000;
@@ -28,7 +30,11 @@ pub fn free_ports(offsets: &[u16]) -> u16 {
 
 /// The UDP port of the same number serves as a machine-wide lock on the TCP port.
 fn reserve(port: u16) -> Option<UdpSocket> {
-    let address = (Ipv4Addr::LOCALHOST, port);
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let reservation = UdpSocket::bind(address).ok()?;
-    TcpListener::bind(address).is_ok().then_some(reservation)
+    // The probe does not listen. A child that another thread is starting shares it until it has
+    // called exec, and a listener would keep the port's owner out for that long.
+    let probe = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    probe.set_reuse_address(true).unwrap();
+    probe.bind(&address.into()).is_ok().then_some(reservation)
 }

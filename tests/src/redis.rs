@@ -14,7 +14,7 @@ use crate::install::install;
 use crate::ports::free_port;
 use crate::process::Process;
 use crate::reaper::scratch;
-use crate::wait::PATIENCE;
+use crate::wait::{PATIENCE, eventually, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RedisVersion {
@@ -86,13 +86,6 @@ impl Redis {
         }
     }
 
-    /// A replica of this server, which may not have synchronised yet.
-    pub fn replica(&self, version: RedisVersion, flags: &[&str]) -> Self {
-        self.query::<()>(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]);
-        let follow = ["--replicaof", "127.0.0.1", &self.port.to_string()];
-        Self::start(version, &[&follow, flags].concat())
-    }
-
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -127,13 +120,13 @@ impl Redis {
 
     #[track_caller]
     pub fn connection(&self) -> Connection {
-        self.try_connection().expect("the cache accepts clients")
+        insist(|| self.try_connection()).expect("the cache accepts clients")
     }
 
     /// Runs one command, which must succeed, on a connection of its own.
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        match self.try_query(words) {
+        match insist(|| self.try_query(words)) {
             Ok(reply) => reply,
             Err(error) => panic!("{words:?}: {error}"),
         }
@@ -146,14 +139,13 @@ impl Redis {
 
     /// Stores a value under each key.
     pub fn fill(&self, keys: impl IntoIterator<Item = impl AsRef<[u8]>>) {
-        let mut connection = self.connection();
         let mut keys = keys.into_iter().peekable();
         while keys.peek().is_some() {
             let mut batch = redis::pipe();
             for key in keys.by_ref().take(4096) {
                 batch.set(key.as_ref(), "cached").ignore();
             }
-            batch.exec(&mut connection).expect("the cache takes writes");
+            insist(|| batch.exec(&mut self.try_connection()?)).expect("the cache takes writes");
         }
     }
 
@@ -177,10 +169,42 @@ impl Redis {
         self.try_info("role").as_deref() == Some("master")
     }
 
+    /// Whether it is a replica of `primary`, with its link up.
+    pub fn follows(&self, primary: &Self) -> bool {
+        self.try_info("master_port") == Some(primary.announced_port().to_string())
+            && self.try_info("master_link_status").as_deref() == Some("up")
+    }
+
+    /// Waits until this many replicas have all that it has now.
+    pub fn await_replicas(&self, count: usize) {
+        // Redis's WAIT is for the writes of its own connection.
+        let mut write = redis::pipe();
+        write.publish("sync", "").ignore();
+        write.cmd("WAIT").arg(count).arg(1000);
+        wait_until("the replicas to catch up", || {
+            let reply = write.query(&mut self.connection());
+            reply.is_ok_and(|(reached,): (usize,)| reached >= count)
+        });
+    }
+
     /// `None` too when it does not answer, as when a Sentinel has it drop its clients.
-    pub fn try_info(&self, field: &str) -> Option<String> {
+    pub(crate) fn try_info(&self, field: &str) -> Option<String> {
         field_of(&self.try_query::<String>(&["INFO"]).ok()?, field)
     }
+}
+
+/// Outlasts a change of role: a Sentinel has the server drop its clients, once, and a new replica
+/// refuses commands while it loads.
+fn insist<T>(mut request: impl FnMut() -> RedisResult<T>) -> RedisResult<T> {
+    let mut was_dropped = false;
+    eventually("the cache to load", || match request() {
+        Err(error) if error.code() == Some("LOADING") => None,
+        Err(error) if error.is_io_error() && !error.is_timeout() && !was_dropped => {
+            was_dropped = true;
+            None
+        }
+        outcome => Some(outcome),
+    })
 }
 
 fn field_of(info: &str, field: &str) -> Option<String> {

@@ -1,11 +1,12 @@
 //! A primary and its replicas, watched by Sentinels.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use crate::make::Make;
 use crate::network::Network;
 use crate::redis::{Redis, RedisVersion};
-use crate::wait::{eventually, wait_until};
+use crate::wait::{eventually, order_until, wait_until};
 
 type Fields = HashMap<String, String>;
 
@@ -52,7 +53,7 @@ impl SentinelGroup {
 
     fn watch(nodes: Vec<Redis>, makes: &[Make], network: Option<&Network>) -> Self {
         wait_until("the replicas to synchronise", || {
-            nodes[1..].iter().all(|node| follows(node, &nodes[0]))
+            nodes[1..].iter().all(|node| node.follows(&nodes[0]))
         });
         let settings = Self::sentinel_settings(nodes[0].announced_port());
         let sentinels = makes.iter().map(|it| it.sentinel(&settings, network));
@@ -103,13 +104,26 @@ impl SentinelGroup {
         })
     }
 
+    /// Has the first Sentinel replace `old` without an election, and returns the new primary.
+    pub fn fail_over(&self, old: &Redis) -> &Redis {
+        let leader = &self.sentinels[0];
+        // It refuses while it knows too little of a replica, or is at work already.
+        let order = || ask::<()>(leader, "FAILOVER").is_some();
+        let is_replaced = || {
+            self.named_by(leader)
+                .is_some_and(|it| it.port() != old.port())
+        };
+        order_until("a promotion", Duration::from_secs(15), order, is_replaced);
+        self.successor(old, leader)
+    }
+
     /// Waits until there is one primary, which all others follow, and every Sentinel knows it all.
     pub fn settle(&self) -> &Redis {
         eventually("the group to settle", || {
             let primary = self.primary();
             let is_in_place = |node: &Redis| match node.port() == primary.port() {
                 true => node.is_primary(),
-                false => follows(node, primary),
+                false => node.follows(primary),
             };
             let is_informed = |sentinel| self.is_informed(sentinel, primary) == Some(true);
             (self.nodes.iter().all(is_in_place) && self.sentinels.iter().all(is_informed))
@@ -135,9 +149,4 @@ impl SentinelGroup {
 
 fn ask<T: redis::FromRedisValue>(sentinel: &Redis, question: &str) -> Option<T> {
     (sentinel.try_query(&["SENTINEL", question, SentinelGroup::SERVICE])).ok()
-}
-
-fn follows(replica: &Redis, primary: &Redis) -> bool {
-    replica.try_info("master_port") == Some(primary.announced_port().to_string())
-        && replica.try_info("master_link_status").as_deref() == Some("up")
 }

@@ -53,6 +53,25 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     eventually(what, || condition().then_some(()));
 }
 
+/// Waits for the effect of an order that may be refused or may lapse, such as one to fail over.
+/// `order` says whether it was accepted. It is repeated at once if not, and after `lapse` if so.
+#[track_caller]
+pub fn order_until(
+    what: &str,
+    lapse: Duration,
+    mut order: impl FnMut() -> bool,
+    mut condition: impl FnMut() -> bool,
+) {
+    let mut accepted = None::<Instant>;
+    wait_until(what, || {
+        let holds = condition();
+        if !holds && accepted.is_none_or(|then| then.elapsed() > lapse) {
+            accepted = order().then(Instant::now);
+        }
+        holds
+    });
+}
+
 /// [`eventually`], letting the caller's other tasks run meanwhile.
 pub async fn eventually_async<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
     let pacing = Pacing::new(PATIENCE);

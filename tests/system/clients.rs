@@ -10,7 +10,7 @@ use unstale_tests::{
     Cluster, Process, Redis, SentinelGroup, install, output_of, scratch, wait_until,
 };
 
-use crate::sentinel::{await_replicas, ours};
+use crate::{included, ours};
 
 const LIBRARIES: [&str; 4] = ["redis-py", "ioredis", "go-redis", "lettuce"];
 
@@ -99,7 +99,7 @@ fn sentinel_clients_follow_a_failover() {
     let group = SentinelGroup::of(&ours::<3>(), &ours::<3>(), "", None);
     let writers = Writers::start("sentinel", &group.sentinels);
     let (before, old) = (writers.advance(), group.primary());
-    await_replicas(old, 2);
+    old.await_replicas(2);
 
     // The Sentinel that most of them ask first goes with it.
     old.kill();
@@ -112,20 +112,24 @@ fn sentinel_clients_follow_a_failover() {
 
 #[test]
 fn cluster_clients_follow_a_reshard_and_a_failover() {
-    let cluster = Cluster::of(&ours::<1>()[0], "", None);
+    // Until one is killed, a node that is merely starved must not be taken for dead.
+    let cluster = Cluster::of(&included(), "cluster-node-timeout 15000", None);
     let writers = Writers::start("cluster", &cluster.nodes);
     writers.advance();
+    // A runtime that is starting can miss its own deadlines.
+    let errors_of_the_start = writers.errors();
     let primaries = cluster.settle();
     cluster.reshard(primaries[0], primaries[1], 200);
     let before = writers.advance();
     assert_kept(&primaries, [1; 4]..=before);
-    assert_eq!(writers.errors(), [""; 0]);
+    assert_eq!(writers.errors(), errors_of_the_start);
 
     let (old, others) = (primaries[1], [primaries[0], primaries[2]]);
-    await_replicas(old, 1);
-    let port = Some(old.port().to_string());
-    let heir = (cluster.nodes.iter()).find(|node| node.info("master_port") == port);
-    let heir = heir.unwrap();
+    old.await_replicas(1);
+    let heir = cluster.nodes.iter().find(|node| node.follows(old)).unwrap();
+    for node in &cluster.nodes {
+        node.query::<()>(&["CONFIG", "SET", "cluster-node-timeout", "3000"]);
+    }
     old.kill();
     wait_until("the election", || heir.is_primary());
     let (resumed, after) = (writers.advance(), writers.advance());

@@ -100,7 +100,10 @@ fn changes_delete_exactly_their_keys(cache: Redis, broker: Option<&Kafka>) {
 
     for (statement, keys) in STEPS {
         session.execute(statement);
-        wait_until(statement, || !keys.iter().any(|key| cache.exists(key)));
+        wait_until(statement, || {
+            let cached = application_keys(&cache);
+            !keys.iter().any(|key| cached.contains(*key))
+        });
         expected.retain(|key| !keys.contains(&key.as_str()));
         assert_eq!(application_keys(&cache), expected, "after {statement}");
     }

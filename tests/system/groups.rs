@@ -7,7 +7,7 @@ use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult};
 use serde_json::Value;
-use unstale_tests::{Process, eventually, free_ports, output_of, wait_until};
+use unstale_tests::{Cluster, Process, eventually, free_ports, order_until, output_of, wait_until};
 
 use crate::UNSTALE;
 use crate::docker::{ROOT, command, services, start};
@@ -112,11 +112,17 @@ fn the_composed_cluster_is_formed_once() {
     });
     await_first_shards(first);
 
-    ask::<()>(first + 3, "CLUSTER FAILOVER").unwrap();
-    wait_until("the failover", || shards(first)[0][0] == first + 3);
+    let order = || ask::<()>(first + 3, "CLUSTER FAILOVER").is_ok();
+    order_until("the failover", Cluster::FAILOVER_LAPSE, order, || {
+        shards(first)[0][0] == first + 3
+    });
     containers.iter().for_each(|it| it.0.restart());
     form();
-    assert_eq!(ask(shards(first)[0][0], "GET b"), Ok(1));
+    assert_eq!(
+        eventually("a read", || ask::<Option<u8>>(shards(first)[0][0], "GET b")
+            .ok()),
+        Some(1)
+    );
 }
 
 fn script(shape: &str, first: u16) -> Command {

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use unstale_schemas::FILL_WINDOW;
-use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
+use unstale_tests::{
+    Deployment, MySql, MySqlVersion, Redis, RedisVersion, eventually, unique, wait_until,
+};
 
 use crate::UNSTALE;
 use crate::durability::Group;
@@ -186,14 +188,14 @@ fn a_restarted_worker_leaves_the_marker_behind_the_probations() {
         why.contains("users")
     });
     let marker = || {
-        let key = cache.keys("unstale:marker:*").pop_first().unwrap();
-        cache.query::<String>(&["HGET", &key, "changes.0"])
+        let key = cache.keys("unstale:marker:*").pop_first()?;
+        cache.query::<Option<String>>(&["HGET", &key, "changes.0"])
     };
-    let (before, changed) = (marker(), Instant::now());
+    let (before, changed) = (eventually("the marker", marker), Instant::now());
     cache.fill(["user:1"]);
     execute("DELETE FROM DB.users WHERE id = 1");
     wait_until("the key to go", || cache.keys("user:*").is_empty());
     assert!(unstale.terminate().success());
     unstale.restart();
-    assert!(marker() == before || changed.elapsed() > 2 * FILL_WINDOW);
+    assert!(marker() == Some(before) || changed.elapsed() > 2 * FILL_WINDOW);
 }

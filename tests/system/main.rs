@@ -6,6 +6,7 @@ mod binlog;
 mod chaos;
 mod clients;
 mod cluster;
+mod commands;
 mod crashes;
 mod docker;
 mod durability;
@@ -18,7 +19,15 @@ mod packaging;
 mod refusals;
 mod sentinel;
 
+use unstale_tests::Make;
+
 /// The binary under test.
 pub const UNSTALE: &str = env!("CARGO_BIN_EXE_unstale");
 
-mod commands;
+fn included() -> Make {
+    Make::Included(UNSTALE.into())
+}
+
+fn ours<const N: usize>() -> [Make; N] {
+    [(); N].map(|()| included())
+}

@@ -113,8 +113,8 @@ fn blocked_clients_are_served_in_order_before_anyone_else_sees_the_list() {
             replies
         });
         let rounds = scope.spawn(|| {
-            for _ in 0..25 {
-                fastrand::shuffle(&mut waiters);
+            for round in 0..25 {
+                Rng::with_seed(round).shuffle(&mut waiters);
                 for (place, waiter) in waiters.iter_mut().enumerate() {
                     waiter.send("BLPOP other jobs 0");
                     while producer.stat("blocked_clients") <= place {}
@@ -252,6 +252,7 @@ fn a_replica_equals_its_primary_after_expiry_eviction_scripts_and_dropped_links(
     // Every deadline is a few milliseconds away at most.
     let mut client = primary.client();
     client.check("CONFIG SET maxmemory 0", "+OK");
+    client.call("WAIT 9 5");
     wait_until("all deadlines to pass", || {
         let info = client.info();
         (info.iter()).all(|(name, value)| !name.starts_with("db") || value.contains("expires=0,"))
@@ -267,10 +268,12 @@ fn a_replica_equals_its_primary_after_expiry_eviction_scripts_and_dropped_links(
         }
         state
     };
+    // Reading removes the fields that have expired, which the replicas cannot do themselves.
+    let original = state(&primary);
     for follower in [replica, chained].each_ref() {
         await_same_offset(primary.port(), follower.port());
-        for (at, (got, expected)) in state(follower).iter().zip(state(&primary)).enumerate() {
-            assert_eq!(*got, expected, "item {at}");
+        for (at, (got, expected)) in state(follower).iter().zip(&original).enumerate() {
+            assert_eq!(got, expected, "item {at}");
         }
     }
 }

@@ -156,13 +156,14 @@ fn a_blocked_client_can_be_unblocked_or_killed_and_leaves_nothing_behind() {
 
 #[test]
 fn clients_beyond_the_limit_are_refused_and_idle_ones_closed() {
-    let fixture = start("--maxclients 2 --timeout 2");
+    let fixture = start("--maxclients 2");
     let (mut listener, mut idle) = (fixture.client(), fixture.client());
     listener.call("SUBSCRIBE news");
     idle.check("PING", "+PONG");
     fixture
         .client()
         .expect("-ERR max number of clients reached");
+    idle.check("CONFIG SET timeout 1", "+OK");
     idle.expect_closed();
     listener.check("PING", "*[$pong, $\"\"]");
 }
@@ -233,10 +234,7 @@ fn a_subscriber_that_does_not_read_is_dropped_at_either_limit() {
         wait_until("the subscriber is dropped", || {
             publisher.pipeline([&publish; 10])[9].integer() == Some(0)
         });
-        assert_eq!(
-            publisher.stat("client_output_buffer_limit_disconnections"),
-            1
-        );
+        publisher.wait_for("client_output_buffer_limit_disconnections", 1);
     }
 }
 

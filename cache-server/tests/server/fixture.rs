@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 use unstale_cache_server::{Config, Server, words};
-use unstale_tests::{scratch, wait_until};
+use unstale_tests::{eventually, scratch, wait_until};
 
 use crate::wire::{Frame, Wire, Word, encode, words};
 
@@ -21,11 +21,28 @@ pub fn start(flags: &str) -> Fixture {
 }
 
 pub fn try_start(flags: &str) -> Result<Fixture, String> {
-    launch(None, flags)
+    launch_when_free(None, flags)
 }
 
 pub fn start_from(file: &Path) -> Fixture {
-    launch(Some(file), "").unwrap()
+    launch_when_free(Some(file), "").unwrap()
+}
+
+/// Why it cannot start at this moment.
+#[track_caller]
+pub fn start_error(flags: &str) -> String {
+    launch(None, flags).err().expect(flags)
+}
+
+/// A child that another test is starting shares a former server's locks and ports until it has
+/// called exec.
+fn launch_when_free(file: Option<&Path>, flags: &str) -> Result<Fixture, String> {
+    let is_taken = |error: &String| {
+        error.contains("another server is using") || error.contains("already in use")
+    };
+    eventually("its files and its port to be free", || {
+        Some(launch(file, flags)).filter(|outcome| !outcome.as_ref().is_err_and(is_taken))
+    })
 }
 
 fn launch(file: Option<&Path>, flags: &str) -> Result<Fixture, String> {

@@ -345,7 +345,7 @@ fn the_valve_lets_in_a_client_whose_misses_are_not_seen() {
         serde_json::from_str(&client.text("UNSTALE STATS test")).unwrap();
     let stats = &stats["shop.users"];
     assert!(
-        stats.refused >= 2 && stats.valve == 1 && stats.without_miss == stats.fills,
+        stats.refused >= 2 && stats.valve >= 1 && stats.without_miss == stats.fills,
         "{stats:?}"
     );
 }

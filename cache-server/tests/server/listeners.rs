@@ -6,7 +6,7 @@ use std::process::Command;
 
 use unstale_tests::{Certificates, RedisVersion, free_port};
 
-use crate::fixture::{start, try_start};
+use crate::fixture::{start, start_error};
 
 /// The reply, or `None` if redis-cli could not get one.
 fn cli(arguments: &str) -> Option<String> {
@@ -20,10 +20,6 @@ fn tls_flags(port: u16, own: &Certificates) -> String {
     format!(
         "--tls-port {port} --tls-cert-file {certificate} --tls-key-file {key} --tls-ca-cert-file {authority}"
     )
-}
-
-fn start_error(flags: &str) -> String {
-    try_start(flags).err().unwrap()
 }
 
 #[test]

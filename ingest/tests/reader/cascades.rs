@@ -1,6 +1,6 @@
 //! Foreign keys change rows that the binlog does not show.
 
-use unstale_tests::{MySql, MySqlVersion, wait_until};
+use unstale_tests::{MySql, MySqlVersion, eventually, wait_until};
 
 use crate::rig::{Rig, USER_RULE};
 
@@ -108,6 +108,7 @@ fn a_new_ancestor_that_cannot_be_read_withdraws_readiness_until_it_is_granted() 
          INSERT INTO teams VALUES (1); DELETE FROM teams",
     );
     assert_eq!(rig.settle().swept_tables(), ["users"]);
-    session.execute(rig.readiness().unwrap_err().split_once("Run: ").unwrap().1);
+    let objection = eventually("an objection", || rig.readiness().err());
+    session.execute(objection.split_once("Run: ").unwrap().1);
     wait_until("readiness", || rig.readiness().is_ok());
 }

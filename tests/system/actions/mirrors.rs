@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use unstale_tests::{Cluster, Deployment, MySql, MySqlVersion, Redis, RedisVersion, wait_until};
+use unstale_tests::{
+    Cluster, Deployment, MySql, MySqlVersion, Redis, RedisVersion, Stop, wait_until,
+};
 
 use super::Site;
 
@@ -95,15 +97,6 @@ fn warm(deployment: &Deployment) -> Vec<Value> {
         .collect()
 }
 
-/// Sets its flag even when the test fails, so that the writer ends.
-struct Finally<'a>(&'a AtomicBool);
-
-impl Drop for Finally<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
-
 fn write_until(site: &Site, rows: u32, is_over: &AtomicBool) {
     let (mut session, mut random) = (site.mysql.session(), fastrand::Rng::with_seed(7));
     session.execute(&site.spell("USE DB"));
@@ -136,7 +129,7 @@ fn a_mirror_equals_its_table_after_warm_races_with_writers_and_crashes() {
     let run = deployment.start("run");
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let _finally = Finally(&is_over);
+        let _stop = Stop(&is_over);
         scope.spawn(|| write_until(&site, rows, &is_over));
 
         let slow = deployment.spawn(&["warm", "--rate", "500"]);
@@ -172,7 +165,7 @@ fn warm_goes_on_where_it_was_stopped_unless_the_cache_has_lost_that() {
     let site = Site::on_redis(&format!("{STOCK}; {}", insert(0..1100)));
     let deployment = site.deploy("[[rule]]\ntable = 'DB.stock'\nmirror.key = 'm:{id}'");
     let interrupt = || {
-        let slow = deployment.spawn(&["warm", "--rate", "500"]);
+        let slow = deployment.spawn(&["warm", "--rate", "250"]);
         wait_until("a bookmark", || {
             !site.cache.keys("unstale:*:warm:*").is_empty()
         });
@@ -331,8 +324,8 @@ fn a_filter_is_whole_or_absent_and_never_denies_a_row() {
 
     site.cache.query::<()>(&["DEL", "known"]);
     site.execute(&insert(1510..1520));
-    wait_until("a draft", || {
-        !site.cache.keys("unstale:*:draft:*").is_empty()
+    wait_until("a draft, or what it has become", || {
+        !site.cache.keys("unstale:*:draft:*").is_empty() || site.cache.exists("known")
     });
     site.execute(
         "UPDATE stock SET sku = 's:1520' WHERE id = 0; UPDATE stock SET id = -1 WHERE id = 1519",

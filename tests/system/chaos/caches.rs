@@ -10,7 +10,6 @@ use unstale_tests::{Cluster, Make, Network, Redis, SentinelGroup, wait_until};
 
 use super::workload::bystanders;
 use crate::durability::Group;
-use crate::sentinel::await_replicas;
 
 /// How long two primaries both take fills, or a replica misses its primary's changes.
 const DIVERGENCE: Duration = Duration::from_secs(1);
@@ -112,8 +111,8 @@ impl Cache {
         match self {
             Self::Single(_) => {}
             Self::Pair(group) => group.save_both(),
-            Self::Watched(group, _) => await_replicas(group.primary(), 2),
-            Self::Cluster(..) => (self.settle().into_iter()).for_each(|it| await_replicas(it, 1)),
+            Self::Watched(group, _) => group.primary().await_replicas(2),
+            Self::Cluster(..) => (self.settle().into_iter()).for_each(|it| it.await_replicas(1)),
         }
     }
 

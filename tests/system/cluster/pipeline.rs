@@ -2,12 +2,12 @@
 
 use unstale_schemas::slot::slot_of;
 use unstale_tests::{
-    Deployment, MySql, MySqlVersion, Redis, RedisVersion, Role, unique, wait_until,
+    Cluster, Deployment, Make::Stock, MySql, MySqlVersion, Redis, RedisVersion, Role, unique,
+    wait_until,
 };
 
 use super::load::Router;
-use super::{Group, OURS, id, is_primary};
-use crate::UNSTALE;
+use crate::{UNSTALE, included, ours};
 
 const MAPPING: &str = "
     [[rule]]
@@ -25,9 +25,9 @@ struct Site {
 
 impl Site {
     /// With GTIDs, so that no repeated deletion can stand in for the guard or the replay.
-    fn open(group: &Group, mapping: &str) -> Self {
+    fn open(cluster: &Cluster, mapping: &str) -> Self {
         let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
-        let (url, mapping) = (group.nodes[2].url(), mapping.replace("DB", &database));
+        let (url, mapping) = (cluster.nodes[2].url(), mapping.replace("DB", &database));
         let execute = move |sql: &str| mysql.execute(&sql.replace("DB", &database));
         execute(
             "CREATE DATABASE DB;
@@ -36,7 +36,7 @@ impl Site {
         );
         let deployment = Deployment::new(UNSTALE, mysql, &url, &mapping);
         let unstale = deployment.start("run");
-        let primaries = group.nodes.iter().filter(|node| is_primary(node));
+        let primaries = cluster.nodes.iter().filter(|node| node.is_primary());
         primaries.for_each(wait_until_guarded);
         Self {
             execute: Box::new(execute),
@@ -73,15 +73,15 @@ fn wait_until_invalidated(node: &Redis, key: &str) {
 /// Leaves the slot open, with the key on `to`.
 fn carry(key: &str, from: &Redis, to: &Redis) {
     let (slot, port) = (slot_of(key.as_bytes()).to_string(), to.port().to_string());
-    to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
-    from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
+    to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from.node_id()]);
+    from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to.node_id()]);
     from.query::<()>(&["MIGRATE", "127.0.0.1", &port, key, "0", "60000"]);
 }
 
 fn hand_over(key: &str, from: &Redis, to: &Redis) {
     let slot = slot_of(key.as_bytes()).to_string();
     for node in [to, from] {
-        node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &id(to)]);
+        node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &to.node_id()]);
     }
 }
 
@@ -94,10 +94,10 @@ fn cut_off(replica: &Redis, primary: &Redis) {
 
 #[test]
 fn a_promoted_replica_loses_what_it_should_have_and_guards_against_late_fills() {
-    let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
-    let replica = group.add(OURS, Some(0));
-    let site = Site::open(&group, MAPPING);
-    let (primary, replica) = (&group.nodes[0], &group.nodes[replica]);
+    let mut cluster = Cluster::of_primaries(RedisVersion::V7_2, &ours::<3>());
+    let replica = cluster.add(&included(), Some(0));
+    let site = Site::open(&cluster, MAPPING);
+    let (primary, replica) = (&cluster.nodes[0], &cluster.nodes[replica]);
     primary.fill([USER, "page:3:{b}", "page:4:{b}"]);
     wait_until("the keys and the marker to be replicated", || {
         replica.keys("*").len() == 4
@@ -114,11 +114,11 @@ fn a_promoted_replica_loses_what_it_should_have_and_guards_against_late_fills() 
 
 #[test]
 fn changes_and_sweeps_follow_keys_to_a_node_that_has_no_slot_yet() {
-    for make in [OURS, Some(RedisVersion::V7_2)] {
-        let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
-        let site = Site::open(&group, MAPPING);
-        let new = group.add(make, None);
-        let (from, to) = (&group.nodes[0], &group.nodes[new]);
+    for make in [included(), Stock(RedisVersion::V7_2)] {
+        let mut cluster = Cluster::of_primaries(RedisVersion::V7_2, &ours::<3>());
+        let site = Site::open(&cluster, MAPPING);
+        let new = cluster.add(&make, None);
+        let (from, to) = (&cluster.nodes[0], &cluster.nodes[new]);
         let address = to.address();
         wait_until("the worker to find the node", || {
             site.unstale.log().contains(&address)
@@ -136,10 +136,10 @@ fn changes_and_sweeps_follow_keys_to_a_node_that_has_no_slot_yet() {
 
 #[test]
 fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
-    let group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
-    let site = Site::open(&group, MAPPING);
-    let (from, to) = (&group.nodes[0], &group.nodes[1]);
-    let mut router = Router::new(group.entry());
+    let cluster = Cluster::of_primaries(RedisVersion::V7_2, &ours::<3>());
+    let site = Site::open(&cluster, MAPPING);
+    let (from, to) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let mut router = Router::new(cluster.entry());
     let bystanders = Vec::from_iter((100..400).map(|id| format!("user:{id}")));
     for key in &bystanders {
         router.call::<()>(&["SET", key, "good"]);
@@ -156,7 +156,7 @@ fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
     wait_until("the replay", || !to.exists(USER));
     wait_until_invalidated(to, USER);
 
-    group.reshard(0, 1, 100);
+    cluster.reshard(&cluster.nodes[0], &cluster.nodes[1], 100);
     site.wait_until_paid();
     let is_there = |key: &String| router.call::<bool>(&["EXISTS", key]);
     assert!(bystanders.iter().all(is_there));
@@ -165,12 +165,16 @@ fn a_late_fill_that_follows_its_slot_is_deleted_and_nothing_is_swept() {
 #[test]
 fn a_filter_has_every_row_after_its_slot_has_moved_and_after_a_failover() {
     const FILTER: &str = "b";
-    let mut group = Group::create(RedisVersion::V7_2, &[OURS; 3]);
-    let replica = group.add(OURS, Some(1));
+    let mut cluster = Cluster::of_primaries(RedisVersion::V7_2, &ours::<3>());
+    let replica = cluster.add(&included(), Some(1));
     let rule =
         format!("[[rule]]\ntable = 'DB.users'\nbloom = {{ key = '{FILTER}', item = '{{id}}' }}");
-    let site = Site::open(&group, &format!("{MAPPING}\n{rule}"));
-    let (from, to, replica) = (&group.nodes[0], &group.nodes[1], &group.nodes[replica]);
+    let site = Site::open(&cluster, &format!("{MAPPING}\n{rule}"));
+    let (from, to, replica) = (
+        &cluster.nodes[0],
+        &cluster.nodes[1],
+        &cluster.nodes[replica],
+    );
     let warmed = site.deployment.run(&["warm"]);
     assert!(warmed.status.success(), "{warmed:#?}");
     let insert = |id: u32| (site.execute)(&format!("INSERT INTO DB.users (id) VALUES ({id})"));

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
-use unstale_tests::{Deployment, Kafka, eventually};
+use unstale_tests::{Deployment, Kafka, eventually, wait_until};
 
 use super::{PRODUCTS, Shop, results};
 
@@ -37,8 +37,9 @@ fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> 
 
     let why = results(deployment.run(&["why", "product:2"]));
     assert!(why.contains("a change to it was refused"), "{why}");
-    let status = results(deployment.run(&["status"]));
-    assert!(status.contains("left keys stale"), "{status}");
+    wait_until("the status to tell", || {
+        results(deployment.run(&["status"])).contains("left keys stale")
+    });
 
     grant("allkeys");
     let replayed = results(deployment.run(&["dlq", "replay"]));

@@ -16,20 +16,19 @@ fn the_pipeline_is_seen_from_outside(shop: &Shop, deployment: Deployment) {
         let status = object(&results(deployment.run(&["status", "--json"])));
         let is_settled = status["rules"][shop.spell("DB.products")]["keys"].as_u64() >= Some(2)
             && status["sources"]["default"]["lag_ms"].is_u64()
+            && status["processes"].as_array()?.len() == roles.len()
+            && status["caches"]["default"]["is_up"] == true
             && status["problems"] == serde_json::json!([]);
         is_settled.then_some(status)
     });
-    assert_eq!(status["processes"].as_array().unwrap().len(), roles.len());
     assert_eq!(status["rules"][shop.spell("DB.users")]["shadowed"], 0);
-    assert_eq!(status["caches"]["default"]["is_up"], true);
 
-    shop.cache.fill(["product:3"]);
-    let why = results(deployment.run(&["why", "product:3"]));
-    for expected in [
-        "db 0: cached\n",
-        "under rule DB.products at ",
-        "by INSERT DB.products id=3",
-    ] {
+    let why = eventually("a fill that no repeated deletion overtakes", || {
+        shop.cache.fill(["product:3"]);
+        let why = results(deployment.run(&["why", "product:3"]));
+        why.contains("db 0: cached\n").then_some(why)
+    });
+    for expected in ["under rule DB.products at ", "by INSERT DB.products id=3"] {
         assert!(why.contains(&shop.spell(expected)), "{why}");
     }
     let why = object(&results(deployment.run(&["why", "user:9", "--json"])));

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use unstale_tests::{Redis, RedisVersion, SentinelGroup, scratch, wait_until};
+use unstale_tests::{Redis, RedisVersion, SentinelGroup, scratch};
 
 const SERVICE: &str = SentinelGroup::SERVICE;
 
@@ -40,10 +40,7 @@ impl Group {
 
     /// A `[[cache]]` for `unstale.toml`.
     pub fn settings(&self, name: &str) -> String {
-        let url = self.watched.sentinels[0].url();
-        format!(
-            "[[cache]]\nname = '{name}'\nsentinel = {{ master = '{SERVICE}', urls = ['{url}'] }}\n"
-        )
+        self.watched.cache_settings(name)
     }
 
     pub fn primary(&self) -> &Redis {
@@ -57,10 +54,7 @@ impl Group {
 
     /// Waits until the replica has all that the primary has now.
     pub fn await_link(&self) {
-        let primary = self.primary();
-        wait_until("the replica to catch up", || {
-            primary.query::<u32>(&["WAIT", "1", "1000"]) == 1
-        });
+        self.primary().await_replicas(1);
     }
 
     pub fn save_both(&self) {
@@ -78,12 +72,7 @@ impl Group {
         old.query::<()>(&["CLIENT", "KILL", "TYPE", "replica"]);
         std::thread::sleep(lag);
         old.kill();
-        wait_until("a promotion", || {
-            // It refuses while it knows too little of the replica, or is at work already.
-            let mut order = redis::cmd("SENTINEL");
-            let _ = (order.arg(&["FAILOVER", SERVICE])).exec(&mut sentinel.connection());
-            self.primary().port() == new.port()
-        });
+        self.watched.fail_over(old);
         old.restart();
         follow(old, new);
     }

@@ -78,9 +78,7 @@ fn stock_sentinels_promote_the_replica_and_take_the_old_primary_back() {
     wait_until("a promotion", || group.primary().port() == new.port());
     new.fill(["after"]);
     old.restart();
-    wait_until("the old primary to follow", || {
-        old.info("master_link_status").as_deref() == Some("up")
-    });
+    wait_until("the old primary to follow", || old.follows(new));
     assert_eq!(old.keys("*"), ["after", "before"].map(String::from).into());
 
     // The Sentinels have had it write its role to its file.

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use unstale_tests::{
-    MySql, MySqlVersion, PATIENCE, Redis, RedisVersion, output_of, unique, wait_until,
+    MySql, MySqlVersion, PATIENCE, Redis, RedisVersion, eventually, output_of, unique, wait_until,
 };
 
 use super::{blocks, deploy_examples};
@@ -75,11 +75,12 @@ fn each_recipe_does_what_the_page_says() {
     let _run = deployment.start("run");
     let warmed = deployment.run(&["warm"]);
     assert!(warmed.status.success(), "{warmed:#?}");
-    type_in(&cache, &blocks(PAGE, "redis").concat());
-
-    cache.fill(["category:1"]);
-    let ttl: u32 = cache.query(&["TTL", "category:1"]);
+    let ttl = eventually("the rules to be registered", || {
+        cache.fill(["category:1"]);
+        Some(cache.query::<i32>(&["TTL", "category:1"])).filter(|ttl| *ttl > 0)
+    });
     assert!((19 * 3600..=24 * 3600).contains(&ttl), "{ttl}");
+    type_in(&cache, &blocks(PAGE, "redis").concat());
 
     // `max_staleness` hides a key until the first watermark.
     wait_until("every key to be served", || {

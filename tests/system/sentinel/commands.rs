@@ -13,7 +13,8 @@ use unstale_tests::{
     Make, Redis, RedisVersion, SentinelGroup, eventually, free_port, scratch, wait_until,
 };
 
-use super::{SERVICE, ours, view};
+use super::{Fields, SERVICE, view};
+use crate::{included, ours};
 
 const STOCK: Make = Make::Stock(RedisVersion::V7_2);
 
@@ -25,6 +26,23 @@ fn file_of(sentinel: &Redis) -> String {
 fn answer(sentinel: &Redis, line: &str) -> Result<Value, String> {
     let reply = sentinel.try_query(&Vec::from_iter(line.split(' ')));
     reply.map_err(|error| error.code().unwrap().to_owned())
+}
+
+/// The name of each field in the first entry of an answer, with its value unless that varies.
+fn lasting_fields(sentinel: &Redis, question: &str) -> BTreeSet<(String, Option<String>)> {
+    let words = Vec::from_iter(["SENTINEL"].into_iter().chain(question.split(' ')));
+    let mut fields = sentinel.query::<Vec<Fields>>(&words).remove(0);
+    fields.retain(|name, _| !name.starts_with("link-"));
+    let varies = ["ping", "time", "refresh", "hello", "offset"];
+    let is_lasting = |name: &str| match question {
+        "SENTINELS main" => name == "flags",
+        _ => !varies.iter().any(|it| name.contains(it)),
+    };
+    let entry = |(name, value): (String, String)| {
+        let value = is_lasting(&name).then_some(value);
+        (name, value)
+    };
+    fields.into_iter().map(entry).collect()
 }
 
 #[test]
@@ -62,24 +80,36 @@ fn it_answers_as_redis_does() {
         assert_eq!(own, stock, "{line}");
     }
 
-    type Fields = HashMap<String, String>;
     for question in ["MASTERS", "REPLICAS main", "SENTINELS main"] {
-        let words = Vec::from_iter(["SENTINEL"].into_iter().chain(question.split(' ')));
-        let [own, mut stock] = [own, stock].map(|it| it.query::<Vec<Fields>>(&words).remove(0));
-        stock.retain(|name, _| !name.starts_with("link-"));
-        assert_eq!(BTreeSet::from_iter(own.keys()), stock.keys().collect());
-        let varies = ["ping", "time", "refresh", "hello", "offset"];
-        let is_fixed = |name: &str| match question {
-            "SENTINELS main" => name == "flags",
-            _ => !varies.iter().any(|it| name.contains(it)),
-        };
-        for (name, value) in own.iter().filter(|(name, _)| is_fixed(name)) {
-            assert_eq!(*value, stock[name], "{name} in {question}");
-        }
+        wait_until(&format!("the same answer to {question}"), || {
+            let [own, stock] = [own, stock].map(|it| lasting_fields(it, question));
+            let differences = Vec::from_iter(own.symmetric_difference(&stock));
+            println!("{question}: {differences:?}");
+            differences.is_empty()
+        });
     }
     for field in ["redis_mode", "sentinel_masters", "master0"] {
-        assert_eq!(own.info(field), stock.info(field));
+        wait_until(field, || own.info(field) == stock.info(field));
     }
+}
+
+#[test]
+fn a_setting_that_changes_no_login_drops_no_connection() {
+    let server = included().server("", None);
+    let settings = format!("sentinel monitor main 127.0.0.1 {} 2", server.port());
+    let sentinel = included().sentinel(&settings, None);
+    wait_until("a connection", || view(&sentinel)["flags"] == "master");
+    let mut commands = redis::pipe();
+    for words in [
+        "CONFIG SET resolve-hostnames yes announce-port 1",
+        "SET main quorum 3 down-after-milliseconds 60000",
+    ] {
+        let words = Vec::from_iter(words.split(' '));
+        commands.cmd("SENTINEL").arg(words).ignore();
+    }
+    commands.cmd("SENTINEL").arg(&["MASTER", SERVICE]);
+    let (fields,): (Fields,) = commands.query(&mut sentinel.connection()).unwrap();
+    assert_eq!((&*fields["flags"], &*fields["quorum"]), ("master", "3"));
 }
 
 #[test]
@@ -87,7 +117,7 @@ fn each_make_carries_on_from_the_file_of_the_other() {
     let [included] = ours();
     let group = SentinelGroup::of(&ours::<2>(), &[included.clone(), STOCK], "", None);
     let sentinels = &group.sentinels;
-    sentinels[0].query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
+    group.fail_over(&group.nodes[0]);
     group.successor(&group.nodes[0], &sentinels[1]);
     group.nodes.iter().for_each(|node| node.kill());
     let state = |sentinel: &Redis| {

@@ -9,10 +9,20 @@ use unstale_tests::{
     scratch, wait_until,
 };
 
-use super::{SERVICE, await_replicas, ours, view};
+use super::{Fields, SERVICE, view};
+use crate::ours;
 
 fn set(sentinel: &Redis, option: &str, value: &str) {
     sentinel.query::<()>(&["SENTINEL", "SET", SERVICE, option, value]);
+}
+
+/// Returns once `sentinel` has heard of it.
+fn set_priority(replica: &Redis, priority: &str, sentinel: &Redis) {
+    replica.query::<()>(&["CONFIG", "SET", "replica-priority", priority]);
+    wait_until("the priority to be known", || {
+        let replicas: Vec<Fields> = sentinel.query(&["SENTINEL", "REPLICAS", SERVICE]);
+        replicas.iter().any(|it| it["slave-priority"] == priority)
+    });
 }
 
 /// The names of the events that a subscription has received, up to `last`.
@@ -32,11 +42,12 @@ fn a_dead_primary_is_replaced_by_the_preferred_replica_and_follows_it_on_return(
     let group = SentinelGroup::of(&[included.clone(), included, redis], &ours::<3>(), "", None);
     let ([first, other, preferred], leader) =
         (group.nodes.as_array().unwrap(), &group.sentinels[0]);
-    preferred.query::<()>(&["CONFIG", "SET", "replica-priority", "1"]);
+    set_priority(preferred, "1", leader);
+    set(leader, "failover-timeout", "15000");
     // These two give opinions and votes, and never have a quorum of their own.
     (group.sentinels[1..].iter()).for_each(|sentinel| set(sentinel, "quorum", "4"));
     first.fill(["kept"]);
-    await_replicas(first, 2);
+    first.await_replicas(2);
     let mut connection = leader.connection();
     let mut subscription = connection.as_pubsub();
     subscription.psubscribe("*").unwrap();
@@ -65,9 +76,8 @@ fn a_dead_primary_is_replaced_by_the_preferred_replica_and_follows_it_on_return(
     assert!(first.exists("kept") && first.exists("later"));
 
     // By hand, and from Redis back to this server.
-    first.query::<()>(&["CONFIG", "SET", "replica-priority", "0"]);
-    leader.query::<()>(&["SENTINEL", "FAILOVER", SERVICE]);
-    assert_eq!(group.successor(preferred, leader).port(), other.port());
+    set_priority(first, "0", leader);
+    assert_eq!(group.fail_over(preferred).port(), other.port());
     assert_eq!(group.settle().port(), other.port());
     assert!(other.exists("kept"));
 }
@@ -149,7 +159,11 @@ fn it_fails_over_with_passwords_tls_host_names_and_scripts() {
         +slaveof +config|rewrite +client|setname +client|kill +script|kill";
     let primary = included.server(&secured(0, accounts), None);
     let follow = format!("{accounts}\nreplicaof 127.0.0.1 {}", ports[0]);
-    let _replica = stock.server(&secured(1, &follow), None);
+    let replica = stock.server(&secured(1, &follow), None);
+    wait_until("the replica to synchronise", || {
+        let info: String = ask(&replica, "data", &["INFO"]).unwrap();
+        info.contains("master_link_status:up")
+    });
     let watch = |quorum| {
         let lines = [
             format!("monitor {SERVICE} localhost {} {quorum}", ports[0]),
@@ -181,7 +195,7 @@ fn it_fails_over_with_passwords_tls_host_names_and_scripts() {
     }
     let switch = format!("127.0.0.1 {} 127.0.0.1 {}\n", ports[0], ports[1]);
     wait_until("the scripts", || {
-        let calls = fs::read_to_string(&calls).unwrap();
+        let calls = fs::read_to_string(&calls).unwrap_or_default();
         calls.contains(&format!("{SERVICE} leader start {switch}"))
             && calls.contains(&format!("+switch-master {SERVICE} {switch}"))
     });

@@ -4,9 +4,9 @@ use unstale_tests::{
     Deployment, MySql, MySqlVersion, Network, Redis, SentinelGroup, unique, wait_until,
 };
 
-use super::{await_replicas, ours};
 use crate::UNSTALE;
 use crate::guard::is_kept;
+use crate::ours;
 
 const MAPPING: &str = "
     [[rule]]
@@ -42,7 +42,7 @@ fn a_worker_on_the_losing_side_repeats_its_work_on_the_new_primary() {
     execute("INSERT INTO DB.users VALUES (3)");
     assert!(deployment.run(&["warm"]).status.success());
     let knows = |node: &Redis, id| node.try_query(&["BF.EXISTS", "known", id]) == Ok(true);
-    await_replicas(old, 1);
+    old.await_replicas(1);
 
     network.isolate([old.pid(), group.sentinels[0].pid(), unstale.pid()]);
     let new = group.successor(old, &group.sentinels[1]);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
-use unstale_tests::{Kafka, eventually_async, free_port, unique};
+use unstale_tests::{Kafka, PATIENCE, eventually_async, free_port, unique, wait_until};
 use unstale_transport::{Error, Event, KafkaOptions, Log, Subscription, Topic};
 
 use crate::{CHANGES, append_numbers, expect_numbers, gap, next, number_of, soon, subscribe_at};
@@ -134,6 +134,14 @@ async fn a_topic_that_is_deleted_stops_the_log_and_is_a_gap_at_the_next_start() 
         .await
         .unwrap();
 
+    // The controller answers before the broker has heard.
+    wait_until("the topic to go", || {
+        let metadata = admin.inner().fetch_metadata(None, PATIENCE).unwrap();
+        metadata
+            .topics()
+            .iter()
+            .all(|it| it.name() != options.topic)
+    });
     let again = open(&options).await;
     let error = soon(idle.next()).await.unwrap_err().to_string();
     assert!(error.contains("has been deleted"), "{error}");

@@ -75,7 +75,9 @@ fn rules_choose_their_cache_and_database_and_shadows_delete_nothing() {
     assert_eq!(first.keys("*:1"), set(&["shadow:1", "one:1"]));
     assert_eq!(second.keys("*:1"), set(&["shadow:1", "one:1"]));
     assert!(first.info("db3").is_some() && second.info("db3").is_none());
-    assert_eq!(rig.metric("rule_shadowed_total"), 1.0);
+    wait_until("the shadow's count", || {
+        rig.metric("rule_shadowed_total") == 1.0
+    });
 }
 
 #[test]
@@ -187,6 +189,7 @@ fn an_unreadable_message_is_set_aside_sweeps_and_blocks_nothing() {
 
     rig.append(Topic::Changes, &Header::default(), b"{\"data\":[\xff");
     wait_until("the sweep", || redis.keys("item:*") == set(&["item:x"]));
+    wait_until("both letters", || rig.end(Topic::DeadLetters) >= 2);
     let reasons: Vec<_> = rig
         .dead_letters()
         .into_iter()

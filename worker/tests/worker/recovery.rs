@@ -104,10 +104,10 @@ fn the_watermark_waits_for_a_read_only_node() {
     rig.change(1..2);
     beat(2000);
     rig.wait_until_committed(Topic::Changes);
-    assert_eq!(
-        (rig.metric("watermark"), rig.metric("cache_up")),
-        (1.0, 0.0)
-    );
+    wait_until("the node to count as down", || {
+        rig.metric("cache_up") == 0.0
+    });
+    assert_eq!(rig.metric("watermark"), 1.0);
 
     redis.query::<()>(&["REPLICAOF", "NO", "ONE"]);
     wait_until("the watermark", || rig.metric("watermark") == 2.0);

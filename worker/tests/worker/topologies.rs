@@ -73,7 +73,6 @@ fn a_cluster_is_followed_through_a_migrating_slot_and_a_reshard() {
     let cluster = Cluster::start(RedisVersion::V7_2, 3, 0, &[]);
     let rig = Rig::start(RULE, [target(&cluster.nodes[0])]);
     fill_cluster(&cluster, item_keys(0..3000));
-    let id = |node: &Redis| node.query::<String>(&["CLUSTER", "MYID"]);
     let from = cluster.owner("item:0");
     let to = cluster
         .nodes
@@ -83,8 +82,8 @@ fn a_cluster_is_followed_through_a_migrating_slot_and_a_reshard() {
     let slot = from
         .query::<u16>(&["CLUSTER", "KEYSLOT", "item:0"])
         .to_string();
-    to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
-    from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);
+    to.query::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from.node_id()]);
+    from.query::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to.node_id()]);
     from.query::<()>(&[
         "MIGRATE",
         "127.0.0.1",
@@ -99,23 +98,13 @@ fn a_cluster_is_followed_through_a_migrating_slot_and_a_reshard() {
         node.query::<()>(&["CLUSTER", "SETSLOT", &slot, "STABLE"]);
     }
 
-    let (address, from, to) = (from.address(), id(from), id(to));
+    cluster.settle();
     std::thread::scope(|scope| {
-        let words = [
-            "reshard",
-            &address,
-            "--cluster-from",
-            &from,
-            "--cluster-to",
-            &to,
-            "--cluster-slots",
-            "300",
-        ];
-        let cluster = &cluster;
-        scope.spawn(move || cluster.manage(&words));
+        scope.spawn(|| cluster.reshard(from, to, 300));
         (0..200).for_each(|step| rig.change(step * 10..step * 10 + 10));
     });
     rig.wait_until_committed(Topic::Changes);
+    wait_until("the deletions", || count(&cluster.nodes) <= 1000);
     wait_until("every debt to be paid", || rig.metric("debts") == 0.0);
     assert_eq!(count(&cluster.nodes), 1000, "moving slots sweeps nothing");
     rig.sweep("all");

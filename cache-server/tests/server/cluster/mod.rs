@@ -46,9 +46,18 @@ impl Node {
         let ids = (other.id.clone(), self.id.clone());
         for (node, id) in [(self, ids.0), (other, ids.1)] {
             wait_until("the nodes to meet", || {
-                node.view_of(&id).is_some_and(|it| it[7] == "connected")
+                // They may know each other from gossip before this handshake is over.
+                !node.client.text("CLUSTER NODES").contains("handshake")
+                    && node.view_of(&id).is_some_and(|it| it[7] == "connected")
             });
         }
+    }
+
+    #[track_caller]
+    fn wait_for_reply(&mut self, command: &str, expected: &str) {
+        wait_until(expected, || {
+            format!("{:?}", self.client.call(command)) == expected
+        });
     }
 
     fn wait_until_up(&mut self) {
@@ -68,6 +77,9 @@ impl Node {
         replica.order(&format!("REPLICATE {}", self.id));
         replica.client.wait_for("master_link_status", "up");
         replica.wait_until_up();
+        wait_until("the primary to know its replica", || {
+            self.view_of(&replica.id).unwrap()[3] == self.id
+        });
         replica
     }
 }

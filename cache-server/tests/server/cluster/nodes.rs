@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use unstale_tests::{Certificates, free_port, scratch, wait_until};
 
 use super::{Node, pair, pair_with};
-use crate::fixture::try_start;
+use crate::fixture::{start_error, try_start};
 
 #[test]
 fn a_manual_failover_loses_no_write() {
@@ -37,11 +37,11 @@ fn a_node_comes_back_as_itself_on_a_new_port() {
     let [mut low, mut high] = pair_with([&flags, ""]);
     low.check("SET b 1", "+OK");
     let id = low.id.clone();
-    let refusal = try_start(&format!(
+    let refusal = start_error(&format!(
         "--cluster-enabled yes --dir {}",
         directory.path().display()
     ));
-    assert!(refusal.err().unwrap().contains("nodes.conf"));
+    assert!(refusal.contains("nodes.conf"));
     drop(low);
 
     let mut low = Node::start(&flags);
@@ -49,7 +49,7 @@ fn a_node_comes_back_as_itself_on_a_new_port() {
     low.wait_until_up();
     low.check("GET b", "$1");
     low.check("CLUSTER GETKEYSINSLOT 3300 5", "*[$b]");
-    high.check("GET b", &low.redirection("MOVED", 3300));
+    high.wait_for_reply("GET b", &low.redirection("MOVED", 3300));
 }
 
 #[test]
@@ -116,17 +116,17 @@ fn nodes_with_tls_meet_only_those_of_their_authority() {
         let (authority, certificate, key) = (&it.authority, &it.certificate, &it.key);
         format!(
             "--tls-cluster yes --tls-replication yes --tls-port {} --tls-ca-cert-file {authority} \
-             --tls-cert-file {certificate} --tls-key-file {key} --cluster-node-timeout 2000",
+             --tls-cert-file {certificate} --tls-key-file {key}",
             free_port()
         )
     };
     let (ours, theirs) = (Certificates::generate(), Certificates::generate());
     let [mut low, mut high] = pair_with([&secured(&ours), &secured(&ours)]);
-    wait_until("a redirection to the plain port", || {
-        format!("{:?}", low.client.call("GET a")) == high.redirection("MOVED", 15495)
-    });
+    low.wait_for_reply("GET a", &high.redirection("MOVED", 15495));
+
     let port = free_port();
     let mut stranger = Node::start(&format!("{} --cluster-port {port}", secured(&theirs)));
+    high.check("CONFIG SET cluster-node-timeout 2000", "+OK");
     high.order(&format!("MEET 127.0.0.1 1 {port}"));
     wait_until("the handshake to be given up", || {
         high.client.text("CLUSTER NODES").lines().count() == 2

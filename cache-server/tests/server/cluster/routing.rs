@@ -74,7 +74,9 @@ fn a_command_on_another_nodes_slot_is_sent_there() {
     let port = high.server.port();
     assert!(listed.contains(&format!(":8192, :16383, *[$127.0.0.1, :{port}")));
     assert_eq!(low.client.call("CLUSTER SHARDS").items().len(), 2);
-    assert_eq!(low.client.call("CLUSTER LINKS").items().len(), 2);
+    wait_until("a link each way", || {
+        low.client.call("CLUSTER LINKS").items().len() == 2
+    });
     let endpoint = "CONFIG SET cluster-preferred-endpoint-type unknown-endpoint";
     low.check(endpoint, "+OK");
     low.check("GET a", &format!("-MOVED 15495 :{port}"));

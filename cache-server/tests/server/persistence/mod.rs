@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 use unstale_tests::{scratch, wait_until};
 
-use crate::fixture::{Client, Fixture, try_start};
+use crate::fixture::{Client, Fixture, start_error, try_start};
 use crate::wire::{encode, words};
 
 const LOGGED: &str = "--appendonly yes --appendfsync no";
@@ -163,7 +163,7 @@ fn a_second_server_on_the_same_files_is_refused() {
         let home = Home::new();
         let (server, mut client) = home.start(flags);
         client.call("SET k 1");
-        let refusal = home.try_start(flags).err().unwrap();
+        let refusal = start_error(&format!("--dir {} {flags}", home.0.path().display()));
         assert!(refusal.contains("another server is using"), "{refusal}");
         drop(server);
         home.check(flags, "GET k", "$1");
