@@ -6,6 +6,7 @@
 
 mod cluster;
 mod crash;
+mod database;
 mod debezium;
 mod deployment;
 mod exclusive;
@@ -21,6 +22,7 @@ mod process;
 mod reaper;
 mod redis;
 pub mod samples;
+mod scale;
 mod secured_kafka;
 mod sentinels;
 mod sql;
@@ -29,6 +31,7 @@ mod wait;
 
 pub use crate::cluster::Cluster;
 pub use crate::crash::{Stop, Victim, recover_from_crash};
+pub use crate::database::Database;
 pub use crate::debezium::Debezium;
 pub use crate::deployment::{Deployment, Outcome, Role, http_get};
 pub use crate::exclusive::on_exclusive_servers;
@@ -43,6 +46,7 @@ pub use crate::ports::{free_port, free_ports};
 pub use crate::process::Process;
 pub use crate::reaper::scratch;
 pub use crate::redis::{Redis, RedisVersion};
+pub use crate::scale::{rounds, scaled};
 pub use crate::sentinels::SentinelGroup;
 pub use crate::sql::Session;
 pub use crate::tls::Certificates;

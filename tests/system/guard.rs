@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use unstale_schemas::FILL_WINDOW;
-use unstale_tests::{
-    Deployment, MySql, MySqlVersion, Redis, RedisVersion, eventually, unique, wait_until,
-};
+use unstale_tests::{Database, Deployment, Redis, RedisVersion, eventually, wait_until};
 
 use crate::UNSTALE;
 use crate::durability::Group;
+use crate::shop::{self, database_with_gtids};
 
 const MAPPING: &str = "
     [[rule]]
@@ -21,22 +20,19 @@ const MAPPING: &str = "
     guard = false
 ";
 
-/// With GTIDs, so that no repeated deletion can stand in for the guard.
-fn deploy(cache: &Redis, mapping: &str) -> (Deployment, impl Fn(&str) + use<>) {
-    let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
-    let deployment = Deployment::new(
-        UNSTALE,
-        mysql,
-        &cache.url(),
-        &mapping.replace("DB", &database),
+fn deploy(cache: &Redis, mapping: &str) -> (Deployment, Database<'static>) {
+    let database = database_with_gtids(
+        "CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(40), age INT DEFAULT 0);
+         INSERT INTO users (id, email) VALUES (1, 'bob@x'), (2, 'ann@x')",
     );
-    let execute = move |sql: &str| mysql.execute(&sql.replace("DB", &database));
-    execute(
-        "CREATE DATABASE DB;
-         CREATE TABLE DB.users (id INT PRIMARY KEY, email VARCHAR(40), age INT DEFAULT 0);
-         INSERT INTO DB.users (id, email) VALUES (1, 'bob@x'), (2, 'ann@x')",
-    );
-    (deployment, execute)
+    (shop::deploy(&database, cache, mapping), database)
+}
+
+fn wait_until_guarded(cache: &Redis, key: &str) {
+    wait_until("the rules to be registered", || {
+        let why: String = cache.query(&["UNSTALE", "WHY", key]);
+        why.contains("users")
+    });
 }
 
 /// Whether a value that answers no miss is there just after it is stored.
@@ -52,16 +48,12 @@ pub fn is_kept(cache: &Redis, key: &str) -> bool {
 #[test]
 fn a_change_guards_its_keys_wildcards_and_spellings() {
     let cache = Redis::start_included(UNSTALE, &[]);
-    let (deployment, execute) = deploy(&cache, MAPPING);
+    let (deployment, database) = deploy(&cache, MAPPING);
     let unstale = deployment.start("run");
-    wait_until("the rules to be registered", || {
-        cache
-            .query::<String>(&["UNSTALE", "WHY", "mail:a"])
-            .contains("users")
-    });
+    wait_until_guarded(&cache, "mail:a");
     let keys = ["user:1", "mail:BOB@x", "page:1:a", "plain:1"];
     cache.fill(keys.into_iter().chain(["user:2", "user:1:session"]));
-    execute("UPDATE DB.users SET age = 1 WHERE id = 1");
+    database.execute("UPDATE DB.users SET age = 1 WHERE id = 1");
     // Asking for a key by name would be a miss, whose fill is fresh.
     wait_until("the keys to go", || {
         let cached = cache.keys("*");
@@ -92,7 +84,7 @@ fn a_change_guards_its_keys_wildcards_and_spellings() {
         !cache.exists("plain:1")
     });
 
-    execute("TRUNCATE DB.users");
+    database.execute("TRUNCATE DB.users");
     wait_until("the sweep to be reclaimed", || {
         cache.keys("user:*").len() == 1
     });
@@ -102,10 +94,10 @@ fn a_change_guards_its_keys_wildcards_and_spellings() {
 #[test]
 fn a_restarted_server_is_guarded_again_for_recent_changes() {
     let cache = Redis::start_included(UNSTALE, &[]);
-    let (deployment, execute) = deploy(&cache, MAPPING);
+    let (deployment, database) = deploy(&cache, MAPPING);
     let _unstale = deployment.start("run");
     cache.fill(["user:1"]);
-    execute("UPDATE DB.users SET age = 1 WHERE id = 1");
+    database.execute("UPDATE DB.users SET age = 1 WHERE id = 1");
     wait_until("the key to go", || !cache.exists("user:1"));
     cache.kill();
     cache.restart();
@@ -115,7 +107,7 @@ fn a_restarted_server_is_guarded_again_for_recent_changes() {
 #[test]
 fn a_probation_outlasts_a_restart_from_files_and_a_failover() {
     let group = Group::start(UNSTALE, 1);
-    let (deployment, execute) = deploy(group.primary(), MAPPING);
+    let (deployment, database) = deploy(group.primary(), MAPPING);
     let deployment = deployment.with(&group.settings("pair"));
     let _unstale = deployment.start("run");
     let harms: [fn(&Group); 2] = [
@@ -125,11 +117,9 @@ fn a_probation_outlasts_a_restart_from_files_and_a_failover() {
     for (id, harm) in (1..).zip(harms) {
         let (key, cache) = (format!("user:{id}"), group.primary());
         group.await_link();
-        wait_until("the rules to be registered", || {
-            (cache.query::<String>(&["UNSTALE", "WHY", &key])).contains("users")
-        });
+        wait_until_guarded(cache, &key);
         cache.fill([&key, "user:9"]);
-        execute(&format!("UPDATE DB.users SET age = 1 WHERE id = {id}"));
+        database.execute(&format!("UPDATE DB.users SET age = 1 WHERE id = {id}"));
         wait_until("the key to go", || !cache.exists(&key));
         wait_until("a fill to be kept", || {
             cache.query::<()>(&["GET", &key]);
@@ -150,11 +140,7 @@ fn keys_read_as_misses_once_the_pipeline_has_been_away_too_long() {
     let mapping = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\nmax_staleness = '5s'";
     let (deployment, _) = deploy(&cache, mapping);
     let unstale = deployment.start("run");
-    wait_until("the rules to be registered", || {
-        cache
-            .query::<String>(&["UNSTALE", "WHY", "user:1"])
-            .contains("users")
-    });
+    wait_until_guarded(&cache, "user:1");
     wait_until("a watermark", || is_kept(&cache, "user:1"));
     unstale.freeze();
     wait_until("misses", || !is_kept(&cache, "user:1"));
@@ -181,19 +167,16 @@ fn an_option_that_redis_cannot_honour_is_refused() {
 fn a_restarted_worker_leaves_the_marker_behind_the_probations() {
     let cache = Redis::start_included(UNSTALE, &[]);
     let mapping = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']";
-    let (deployment, execute) = deploy(&cache, mapping);
+    let (deployment, database) = deploy(&cache, mapping);
     let unstale = deployment.start("run");
-    wait_until("the rule to be registered", || {
-        let why = cache.query::<String>(&["UNSTALE", "WHY", "user:1"]);
-        why.contains("users")
-    });
+    wait_until_guarded(&cache, "user:1");
     let marker = || {
         let key = cache.keys("unstale:marker:*").pop_first()?;
         cache.query::<Option<String>>(&["HGET", &key, "changes.0"])
     };
     let (before, changed) = (eventually("the marker", marker), Instant::now());
     cache.fill(["user:1"]);
-    execute("DELETE FROM DB.users WHERE id = 1");
+    database.execute("DELETE FROM DB.users WHERE id = 1");
     wait_until("the key to go", || cache.keys("user:*").is_empty());
     assert!(unstale.terminate().success());
     unstale.restart();

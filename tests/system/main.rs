@@ -18,6 +18,7 @@ mod other_tools;
 mod packaging;
 mod refusals;
 mod sentinel;
+mod shop;
 
 use unstale_tests::Make;
 

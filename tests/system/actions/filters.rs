@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use unstale_tests::wait_until;
 
-use super::Site;
+use crate::shop::Shop;
 
 const KEYS: [(&str, &str); 10] = [
     ("{'{id}:{name}:'|md5}", "MD5(CONCAT(id, ':', name, ':'))"),
@@ -30,7 +30,7 @@ const KEYS: [(&str, &str); 10] = [
 
 #[test]
 fn filters_name_the_keys_that_sql_does_and_sweep_no_others() {
-    let site = Site::on_redis(
+    let shop = Shop::on_redis(
         "CREATE TABLE items (id INT PRIMARY KEY, name TEXT, token BINARY(16), at DATETIME, doc JSON, flag BOOL);
          CREATE TABLE drafts LIKE items;
          INSERT INTO drafts WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 30)
@@ -41,27 +41,27 @@ fn filters_name_the_keys_that_sql_does_and_sweep_no_others() {
     for (number, (template, sql)) in KEYS.iter().enumerate() {
         templates.push(format!("k{number}:{template}"));
         let select = format!("SELECT CONCAT('app:k{number}:', {sql}) FROM drafts");
-        keys.extend(site.rows(&select).concat());
+        keys.extend(shop.rows(&select).concat());
     }
     let others = (0..KEYS.len()).flat_map(|it| [format!("app:k{it}:lock"), format!("k{it}:1")]);
     let others: BTreeSet<String> = others.collect();
-    site.cache.fill(&others);
+    shop.cache.fill(&others);
     let mapping = format!("prefix = 'app:'\n[[rule]]\ntable = 'DB.items'\ndelete = {templates:?}");
-    let deployment = site.deploy(&mapping);
+    let deployment = shop.deploy(&mapping);
     let run = deployment.start("run");
 
-    site.cache.fill(&keys);
-    site.execute("INSERT INTO items SELECT * FROM drafts");
+    shop.cache.fill(&keys);
+    shop.execute("INSERT INTO items SELECT * FROM drafts");
     wait_until("the exact keys to go", || {
-        site.cache.keys("*k?:*") == others
+        shop.cache.keys("*k?:*") == others
     });
     assert_eq!(run.metric("unstale_worker_rule_patterns_total"), 0.0);
 
     // A new deployment has no repeats of the exact deletions left to send.
     drop(run);
-    let deployment = site.deploy(&mapping);
+    let deployment = shop.deploy(&mapping);
     let _run = deployment.start("run");
-    site.cache.fill(&keys);
-    site.execute("TRUNCATE items");
-    wait_until("the sweep", || site.cache.keys("*k?:*") == others);
+    shop.cache.fill(&keys);
+    shop.execute("TRUNCATE items");
+    wait_until("the sweep", || shop.cache.keys("*k?:*") == others);
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use unstale_tests::{
-    Cluster, Deployment, MySql, MySqlVersion, Redis, RedisVersion, Stop, wait_until,
+    Cluster, Deployment, MySql, MySqlVersion, Redis, RedisVersion, Stop, scaled, wait_until,
 };
 
-use super::Site;
+use crate::shop::Shop;
 
 const STOCK: &str = "CREATE TABLE stock (id INT PRIMARY KEY, sku VARCHAR(20) UNIQUE, count INT, shelf INT, KEY (shelf))";
 
@@ -76,8 +76,8 @@ fn cached_facts(node: &Redis) -> Vec<Vec<String>> {
 }
 
 #[track_caller]
-fn wait_until_mirrored(site: &Site, nodes: &[&Redis]) {
-    let mut expected = site.rows(FACTS);
+fn wait_until_mirrored(shop: &Shop, nodes: &[&Redis]) {
+    let mut expected = shop.rows(FACTS);
     expected.sort();
     wait_until("the mirrors to equal their table", || {
         let mut cached = Vec::from_iter(nodes.iter().flat_map(|node| cached_facts(node)));
@@ -97,9 +97,9 @@ fn warm(deployment: &Deployment) -> Vec<Value> {
         .collect()
 }
 
-fn write_until(site: &Site, rows: u32, is_over: &AtomicBool) {
-    let (mut session, mut random) = (site.mysql.session(), fastrand::Rng::with_seed(7));
-    session.execute(&site.spell("USE DB"));
+fn write_until(shop: &Shop, rows: u32, is_over: &AtomicBool) {
+    let (mut session, mut random) = (shop.mysql.session(), fastrand::Rng::with_seed(7));
+    session.execute(&shop.spell("USE DB"));
     while !is_over.load(Ordering::Relaxed) {
         let (id, number) = (random.u32(0..rows + 50), random.u32(0..9));
         session.execute(&match random.u8(0..6) {
@@ -119,22 +119,22 @@ fn write_until(site: &Site, rows: u32, is_over: &AtomicBool) {
 
 #[test]
 fn a_mirror_equals_its_table_after_warm_races_with_writers_and_crashes() {
-    let rows = 1200 * std::env::var("UNSTALE_TEST_SCALE").map_or(1, |it| it.parse().unwrap());
+    let rows = scaled(1200) as u32;
     // With GTIDs nothing is done twice, so no repeat can hide a write that came out of order.
     let mysql = MySql::start(MySqlVersion::V8_4, MySql::GTIDS);
     let cache = Redis::start(RedisVersion::V7_2, &[]);
-    let site = Site::open(&mysql, cache, &format!("{STOCK}; {}", insert(0..rows)));
-    site.cache.fill(["m:count:99999999", "count:1"]);
-    let deployment = site.deploy(MIRRORS);
+    let shop = Shop::open(&mysql, cache, &format!("{STOCK}; {}", insert(0..rows)));
+    shop.cache.fill(["m:count:99999999", "count:1"]);
+    let deployment = shop.deploy(MIRRORS);
     let run = deployment.start("run");
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let _stop = Stop(&is_over);
-        scope.spawn(|| write_until(&site, rows, &is_over));
+        scope.spawn(|| write_until(&shop, rows, &is_over));
 
         let slow = deployment.spawn(&["warm", "--rate", "500"]);
         wait_until("a bookmark", || {
-            !site.cache.keys("unstale:*:warm:*").is_empty()
+            !shop.cache.keys("unstale:*:warm:*").is_empty()
         });
         slow.kill();
         run.kill();
@@ -143,31 +143,31 @@ fn a_mirror_equals_its_table_after_warm_races_with_writers_and_crashes() {
             deployment.spawn(&["warm"]),
         );
         run.restart();
-        wait_until("some rows", || site.cache.keys("m:row:*").len() > 400);
-        site.cache.query::<()>(&["SAVE"]);
-        wait_until("more rows", || site.cache.keys("m:count:*").len() > 400);
+        wait_until("some rows", || shop.cache.keys("m:row:*").len() > 400);
+        shop.cache.query::<()>(&["SAVE"]);
+        wait_until("more rows", || shop.cache.keys("m:count:*").len() > 400);
         rival.kill();
-        site.cache.kill();
-        site.cache.restart();
+        shop.cache.kill();
+        shop.cache.restart();
         let sessions = "SELECT id FROM information_schema.processlist WHERE user = 'unstale'";
-        for id in site.rows(sessions).concat() {
+        for id in shop.rows(sessions).concat() {
             // It may have ended by itself meanwhile.
             let _ = mysql.session().try_execute(&format!("KILL {id}"));
         }
         assert!(survivor.wait_for_exit().success(), "{}", survivor.log());
     });
-    wait_until_mirrored(&site, &[&site.cache]);
-    assert!(site.cache.exists("count:1"));
+    wait_until_mirrored(&shop, &[&shop.cache]);
+    assert!(shop.cache.exists("count:1"));
 }
 
 #[test]
 fn warm_goes_on_where_it_was_stopped_unless_the_cache_has_lost_that() {
-    let site = Site::on_redis(&format!("{STOCK}; {}", insert(0..1100)));
-    let deployment = site.deploy("[[rule]]\ntable = 'DB.stock'\nmirror.key = 'm:{id}'");
+    let shop = Shop::on_redis(&format!("{STOCK}; {}", insert(0..1100)));
+    let deployment = shop.deploy("[[rule]]\ntable = 'DB.stock'\nmirror.key = 'm:{id}'");
     let interrupt = || {
         let slow = deployment.spawn(&["warm", "--rate", "250"]);
         wait_until("a bookmark", || {
-            !site.cache.keys("unstale:*:warm:*").is_empty()
+            !shop.cache.keys("unstale:*:warm:*").is_empty()
         });
         slow.kill();
     };
@@ -180,74 +180,74 @@ fn warm_goes_on_where_it_was_stopped_unless_the_cache_has_lost_that() {
         (1100, 1100)
     );
     assert_eq!(
-        site.cache.keys("*").len(),
+        shop.cache.keys("*").len(),
         1100,
         "it leaves nothing of its own"
     );
 
     interrupt();
-    site.cache.query::<()>(&["FLUSHALL"]);
+    shop.cache.query::<()>(&["FLUSHALL"]);
     assert_eq!(warm(&deployment)[0]["written"], 1100);
 }
 
 #[test]
 fn mirrors_follow_sweeps_and_a_cache_that_goes_back_in_time() {
-    let site = Site::on_redis(&format!("{STOCK}; {}", insert(0..40)));
-    let deployment = site.deploy(MIRRORS);
+    let shop = Shop::on_redis(&format!("{STOCK}; {}", insert(0..40)));
+    let deployment = shop.deploy(MIRRORS);
     let run = deployment.start("run");
     wait_until("a marker for each lane", || {
-        let markers = site.cache.keys("unstale:marker:*");
+        let markers = shop.cache.keys("unstale:marker:*");
         markers
             .iter()
-            .any(|key| site.cache.query::<u32>(&["HLEN", key]) == 3)
+            .any(|key| shop.cache.query::<u32>(&["HLEN", key]) == 3)
     });
-    site.cache.query::<()>(&["SAVE"]);
+    shop.cache.query::<()>(&["SAVE"]);
     warm(&deployment);
-    site.cache.kill();
-    site.execute("DELETE FROM stock WHERE id < 5");
-    site.cache.restart();
-    wait_until_mirrored(&site, &[&site.cache]);
+    shop.cache.kill();
+    shop.execute("DELETE FROM stock WHERE id < 5");
+    shop.cache.restart();
+    wait_until_mirrored(&shop, &[&shop.cache]);
 
-    site.cache.fill(["m:count:settings"]);
-    site.execute(&format!("TRUNCATE stock; {}", insert(35..45)));
-    site.wait_until_gone("m:count:20");
-    assert_eq!(site.cache.query::<u32>(&["DEL", "m:count:settings"]), 1);
-    wait_until_mirrored(&site, &[&site.cache]);
+    shop.cache.fill(["m:count:settings"]);
+    shop.execute(&format!("TRUNCATE stock; {}", insert(35..45)));
+    shop.wait_until_gone("m:count:20");
+    assert_eq!(shop.cache.query::<u32>(&["DEL", "m:count:settings"]), 1);
+    wait_until_mirrored(&shop, &[&shop.cache]);
     assert_eq!(run.metric("unstale_worker_retries_total"), 0.0);
 }
 
 #[test]
 fn a_cluster_and_a_ring_get_each_entry_on_the_node_that_owns_it() {
-    let site = Site::on_redis(&format!("{STOCK}; {}", insert(0..60)));
+    let shop = Shop::on_redis(&format!("{STOCK}; {}", insert(0..60)));
     let cluster = Cluster::start(RedisVersion::V7_2, 3, 0, &[]);
     let shard = Redis::start_included(crate::UNSTALE, &[]);
-    let deployment = site.deploy(MIRRORS).with(&format!(
+    let deployment = shop.deploy(MIRRORS).with(&format!(
         "[[cache]]\nname = 'cluster'\nurl = '{}'\n[[cache]]\nname = 'ring'\nketama.servers = ['{}:1', '{}:1']",
         cluster.nodes[0].url(),
-        site.cache.address(),
+        shop.cache.address(),
         shard.address()
     ));
     let _run = deployment.start("run");
     warm(&deployment);
-    site.execute(
+    shop.execute(
         "UPDATE stock SET sku = CONCAT('{', id, '}'), count = 8 WHERE id < 20;
          SET binlog_row_image = MINIMAL; DELETE FROM stock WHERE id > 40",
     );
-    wait_until_mirrored(&site, &Vec::from_iter(&cluster.nodes));
-    wait_until_mirrored(&site, &[&site.cache, &shard]);
-    assert!(!shard.keys("m:*").is_empty() && !site.cache.keys("m:*").is_empty());
+    wait_until_mirrored(&shop, &Vec::from_iter(&cluster.nodes));
+    wait_until_mirrored(&shop, &[&shop.cache, &shard]);
+    assert!(!shard.keys("m:*").is_empty() && !shop.cache.keys("m:*").is_empty());
 }
 
 #[test]
 fn json_keeps_types_and_shards_keep_each_others_rows() {
-    let site = Site::on_redis(
+    let shop = Shop::on_redis(
         r#"CREATE TABLE t_1 (kind ENUM('z', 'a'), id BINARY(16), price DECIMAL(6,2) ZEROFILL, bits BIT(9),
                              doc JSON, at TIMESTAMP NULL, name CHAR(9) CHARSET latin1, PRIMARY KEY (kind, id), KEY (id));
            CREATE TABLE t_2 LIKE t_1; SET time_zone = '+00:00';
            INSERT INTO t_1 VALUES ('a', UNHEX(MD5(1)), 0.5, 257, '{"a": [1]}', '2024-03-05 06:07:08', 'é"');
            INSERT INTO t_2 (kind, id, name) VALUES ('z', UNHEX(MD5(2)), 'b'), ('a', UNHEX(MD5(3)), 'c')"#,
     );
-    let deployment = site.deploy(
+    let deployment = shop.deploy(
         "[[rule]]
          table = 'DB.t_{shard:int}'
          mirror = { key = 'row:{id|uuid}', ttl = '1h', jitter = '6m' }
@@ -263,74 +263,74 @@ fn json_keeps_types_and_shards_keep_each_others_rows() {
          mirror.key = 'shadow:{id|hex}'",
     );
     let run = deployment.start("run");
-    site.cache.fill(["name:😀"]);
+    shop.cache.fill(["name:😀"]);
     warm(&deployment);
     let read = |key: &str| {
-        site.get(key)
+        shop.get(key)
             .map(|it| serde_json::from_str::<Value>(&it).unwrap())
     };
     let first = "row:c4ca4238-a0b9-2382-0dcc-509a6f75849b";
     let mut expected = json!({"kind": "a", "id": "xMpCOKC5I4INzFCab3WEmw==", "price": 0.5, "bits": 257,
         "doc": {"a": [1]}, "at": "2024-03-05 06:07:08", "name": "é\""});
     assert_eq!(read(first), Some(expected.clone()));
-    assert!((3000..=3600).contains(&site.cache.query::<u32>(&["TTL", first])));
+    assert!((3000..=3600).contains(&shop.cache.query::<u32>(&["TTL", first])));
     assert_eq!(read("names:2"), Some(json!([{"name": "b"}, {"name": "c"}])));
-    assert_eq!(Vec::from_iter(site.cache.keys("name:*")), ["name:é\""]);
+    assert_eq!(Vec::from_iter(shop.cache.keys("name:*")), ["name:é\""]);
 
-    site.execute("ALTER TABLE t_1 ADD note TEXT");
+    shop.execute("ALTER TABLE t_1 ADD note TEXT");
     expected["note"] = Value::Null;
     wait_until("the new column", || read(first) == Some(expected.clone()));
 
-    site.execute("INSERT INTO t_1 SELECT *, 'moved' FROM t_2 WHERE name = 'b'; TRUNCATE t_2");
+    shop.execute("INSERT INTO t_1 SELECT *, 'moved' FROM t_2 WHERE name = 'b'; TRUNCATE t_2");
     wait_until("the truncated rows to go", || {
-        let notes = site.cache.keys("row:*").into_iter();
+        let notes = shop.cache.keys("row:*").into_iter();
         let notes = notes
             .filter_map(|key| read(&key))
             .map(|it| (it["name"].to_string(), it["note"].clone()));
         Vec::from_iter(BTreeMap::from_iter(notes).into_values()) == [json!("moved"), Value::Null]
     });
-    site.wait_until_gone("names:2");
-    assert!(site.cache.keys("shadow:*").is_empty());
+    shop.wait_until_gone("names:2");
+    assert!(shop.cache.keys("shadow:*").is_empty());
     assert!(run.metric("unstale_worker_rule_shadowed_total") > 0.0);
 }
 
 #[test]
 fn a_filter_is_whole_or_absent_and_never_denies_a_row() {
     let cache = Redis::start_included(crate::UNSTALE, &[]);
-    let site = Site::open(
+    let shop = Shop::open(
         MySql::shared(MySqlVersion::V8_4),
         cache,
         &format!("{STOCK}; {}", insert(0..1500)),
     );
     let deployment =
-        site.deploy("[[rule]]\ntable = 'DB.stock'\nbloom = { key = 'known', item = '{sku}' }");
+        shop.deploy("[[rule]]\ntable = 'DB.stock'\nbloom = { key = 'known', item = '{sku}' }");
     let passing = |ids: std::ops::Range<u32>| {
         let mut ask = redis::cmd("BF.MEXISTS");
         ask.arg("known")
             .arg(Vec::from_iter(ids.map(|id| format!("s:{id}"))));
-        let answers: Vec<bool> = ask.query(&mut site.cache.connection()).unwrap();
+        let answers: Vec<bool> = ask.query(&mut shop.cache.connection()).unwrap();
         answers.into_iter().filter(|&passes| passes).count()
     };
     assert_eq!(warm(&deployment)[0]["rows"], 1500);
     assert_eq!(passing(0..1500), 1500);
     assert!(passing(5000..6000) < 20);
-    assert_eq!(site.cache.query::<i32>(&["TTL", "known"]), -1);
+    assert_eq!(shop.cache.query::<i32>(&["TTL", "known"]), -1);
 
     // Slow enough for rows to arrive behind a pass that is under way.
     let deployment = deployment.with("cache.sweep_rate = 1000");
     let _run = deployment.start("run");
-    site.execute(&insert(1500..1510));
+    shop.execute(&insert(1500..1510));
     wait_until("the new rows", || passing(1500..1510) == 10);
 
-    site.cache.query::<()>(&["DEL", "known"]);
-    site.execute(&insert(1510..1520));
+    shop.cache.query::<()>(&["DEL", "known"]);
+    shop.execute(&insert(1510..1520));
     wait_until("a draft, or what it has become", || {
-        !site.cache.keys("unstale:*:draft:*").is_empty() || site.cache.exists("known")
+        !shop.cache.keys("unstale:*:draft:*").is_empty() || shop.cache.exists("known")
     });
-    site.execute(
+    shop.execute(
         "UPDATE stock SET sku = 's:1520' WHERE id = 0; UPDATE stock SET id = -1 WHERE id = 1519",
     );
-    wait_until("the filter", || site.cache.exists("known"));
+    wait_until("the filter", || shop.cache.exists("known"));
     assert_eq!(passing(1..1519), 1518, "it appeared before it was whole");
     wait_until("the changed rows", || passing(1519..1521) == 2);
 
@@ -343,11 +343,11 @@ fn a_filter_is_whole_or_absent_and_never_denies_a_row() {
             "maxmemory",
             bytes,
         ];
-        site.cache.query::<()>(&words)
+        shop.cache.query::<()>(&words)
     };
     limit("1");
-    site.execute(&insert(1600..1601));
-    site.wait_until_gone("known");
+    shop.execute(&insert(1600..1601));
+    shop.wait_until_gone("known");
     limit("0");
     wait_until("the refused row", || passing(1600..1601) == 1);
 }

@@ -6,7 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use unstale_tests::{Kafka, PATIENCE, eventually, wait_until};
 
-use super::Site;
+use crate::shop::Shop;
 
 const ORDERS: &str = "
     CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, code VARCHAR(40), status ENUM('new', 'paid'));
@@ -15,8 +15,8 @@ const ORDERS: &str = "
 
 #[test]
 fn a_lookup_names_keys_that_are_a_join_away_and_widens_when_it_cannot() {
-    let site = Site::on_redis(ORDERS);
-    let deployment = site.deploy(
+    let shop = Shop::on_redis(ORDERS);
+    let deployment = shop.deploy(
         "[[rule]]
          table = 'DB.items'
          lookup = { sql = 'SELECT user_id FROM DB.orders WHERE id = {order_id}' }
@@ -36,39 +36,39 @@ fn a_lookup_names_keys_that_are_a_join_away_and_widens_when_it_cannot() {
         "order:1",
         "order:2",
     ];
-    site.cache
+    shop.cache
         .fill(keys.iter().chain(&["user:bob:orders", "order:count"]));
     let change = |id: u32, sql: &str| {
-        site.cache.fill([format!("item:{id}")]);
-        site.execute(sql);
-        site.wait_until_gone(&format!("item:{id}"));
+        shop.cache.fill([format!("item:{id}")]);
+        shop.execute(sql);
+        shop.wait_until_gone(&format!("item:{id}"));
     };
 
     change(1, "INSERT INTO items VALUES (1, NULL, ''' OR ''1''=''1')");
-    let cached = || &site.cache.keys("user:*") | &site.cache.keys("order:*");
+    let cached = || &shop.cache.keys("user:*") | &shop.cache.keys("order:*");
     assert_eq!(cached().len(), 7, "NULL and SQL text find no row");
     change(1, "UPDATE items SET order_id = 1, code = 'a''b\\\\'");
     change(1, "UPDATE items SET order_id = 2");
     for key in ["user:10:orders", "user:20:orders", "order:1"] {
-        site.wait_until_gone(key);
+        shop.wait_until_gone(key);
     }
-    assert!(site.cache.exists("user:30:orders") && site.cache.exists("order:2"));
+    assert!(shop.cache.exists("user:30:orders") && shop.cache.exists("order:2"));
     assert_eq!(run.metric("unstale_worker_rule_widened_total"), 0.0);
 
     change(2, "INSERT INTO items VALUES (2, 404, 'many')");
     let others = BTreeSet::from(["user:bob:orders", "order:count"].map(String::from));
     wait_until("both rules to widen", || cached() == others);
 
-    site.cache.fill(["user:77:orders"]);
-    site.execute("RENAME TABLE orders TO gone; INSERT INTO items VALUES (3, 1, NULL)");
+    shop.cache.fill(["user:77:orders"]);
+    shop.execute("RENAME TABLE orders TO gone; INSERT INTO items VALUES (3, 1, NULL)");
     run.wait_for_log("a lookup failed");
-    site.wait_until_gone("user:77:orders");
+    shop.wait_until_gone("user:77:orders");
 }
 
 #[test]
 fn fields_go_before_their_message_is_sent_and_only_for_rows_that_where_holds_for() {
-    let site = Site::on_redis(ORDERS);
-    let deployment = site.deploy(
+    let shop = Shop::on_redis(ORDERS);
+    let deployment = shop.deploy(
         "[[rule]]
          table = 'DB.orders'
          where = { Status = ['paid'], user_id = { null = false } }
@@ -79,13 +79,13 @@ fn fields_go_before_their_message_is_sent_and_only_for_rows_that_where_holds_for
     let _run = deployment.start("run");
     let tail = deployment.spawn(&["tail"]);
     tail.wait_for_log("watching for changes");
-    site.cache.fill(["order:1", "order:2", "user:30"]);
-    site.cache
+    shop.cache.fill(["order:1", "order:2", "user:30"]);
+    shop.cache
         .query::<()>(&["HSET", "totals", "10", "", "20", "", "30", "", "all", ""]);
-    site.cache
+    shop.cache
         .query::<()>(&["HSET", "user:20", "page:1", "", "name", ""]);
-    let fields = |key| site.cache.query::<BTreeSet<String>>(&["HKEYS", key]);
-    let mut connection = site.cache.connection();
+    let fields = |key| shop.cache.query::<BTreeSet<String>>(&["HKEYS", key]);
+    let mut connection = shop.cache.connection();
     let mut subscriber = connection.as_pubsub();
     subscriber.subscribe("evict").unwrap();
     let mut hear = || {
@@ -96,11 +96,11 @@ fn fields_go_before_their_message_is_sent_and_only_for_rows_that_where_holds_for
             .unwrap()
     };
 
-    site.execute(
+    shop.execute(
         "UPDATE orders SET code = 'x' WHERE id = 1; UPDATE orders SET status = 'new' WHERE id = 2",
     );
     assert_eq!(hear(), "order:2");
-    assert_eq!(Vec::from_iter(site.cache.keys("order:*")), ["order:1"]);
+    assert_eq!(Vec::from_iter(shop.cache.keys("order:*")), ["order:1"]);
     assert_eq!(Vec::from_iter(fields("totals")), ["10", "30", "all"]);
     wait_until("the wildcard's fields to go", || {
         Vec::from_iter(fields("user:20")) == ["name"]
@@ -109,16 +109,16 @@ fn fields_go_before_their_message_is_sent_and_only_for_rows_that_where_holds_for
     let orders = "  delete field totals 20\n  sweep fields user:20 page:*\n";
     assert!(tail.log().contains(orders), "{}", tail.log());
 
-    site.execute("TRUNCATE orders");
+    shop.execute("TRUNCATE orders");
     while hear() != "all" {}
     wait_until("the sweep", || Vec::from_iter(fields("totals")) == ["all"]);
-    assert!(site.cache.exists("user:30"), "it is no hash");
+    assert!(shop.cache.exists("user:30"), "it is no hash");
 }
 
 #[test]
 fn refused_work_is_retried_whether_a_rule_or_an_application_asked_for_it() {
-    let site = Site::on_redis(ORDERS);
-    let deployment = site.deploy(
+    let shop = Shop::on_redis(ORDERS);
+    let deployment = shop.deploy(
         "[[rule]]
          table = 'DB.orders'
          delete_field = [{ key = 'totals', field = '{user_id}' }]
@@ -126,11 +126,11 @@ fn refused_work_is_retried_whether_a_rule_or_an_application_asked_for_it() {
     );
     let deployment = deployment.with_kafka(Kafka::shared());
     let roles = deployment.start_pipeline();
-    site.cache.fill(["page:home", "page:other"]);
-    site.cache
+    shop.cache.fill(["page:home", "page:other"]);
+    shop.cache
         .query::<()>(&["HSET", "totals", "10", "", "20", ""]);
     let allow = |pattern| {
-        site.cache
+        shop.cache
             .query::<()>(&["ACL", "SETUSER", "default", "resetkeys", pattern])
     };
     allow("~unstale:*");
@@ -152,7 +152,7 @@ fn refused_work_is_retried_whether_a_rule_or_an_application_asked_for_it() {
             .unwrap();
     }
     producer.flush(PATIENCE).unwrap();
-    site.execute("UPDATE orders SET code = 'x' WHERE id = 1");
+    shop.execute("UPDATE orders SET code = 'x' WHERE id = 1");
     for key in ["page:home", "totals", "code:1"] {
         eventually("a refusal", || {
             let log = roles[1].log();
@@ -165,20 +165,20 @@ fn refused_work_is_retried_whether_a_rule_or_an_application_asked_for_it() {
     allow("~*");
     wait_until("the retries", || {
         assert!(deployment.run(&["dlq", "replay"]).status.success());
-        !site.cache.exists("page:home")
-            && site.cache.query::<Vec<String>>(&["HKEYS", "totals"]) == ["20"]
-            && site.get("code:1").as_deref() == Some("x")
+        !shop.cache.exists("page:home")
+            && shop.cache.query::<Vec<String>>(&["HKEYS", "totals"]) == ["20"]
+            && shop.get("code:1").as_deref() == Some("x")
     });
     assert!(roles[1].log().contains("it is not a request such as"));
     assert!(
-        site.cache.exists("page:other") && !site.cache.exists("code:2"),
+        shop.cache.exists("page:other") && !shop.cache.exists("code:2"),
         "nothing is swept"
     );
 }
 
 #[test]
 fn what_only_the_servers_can_judge_is_refused_at_its_line() {
-    let site = Site::on_redis(&format!(
+    let shop = Shop::on_redis(&format!(
         "{ORDERS}; CREATE TABLE heap (id INT); CREATE TABLE codes (code VARBINARY(9) PRIMARY KEY)"
     ));
     for (table, action, cause) in [
@@ -200,7 +200,7 @@ fn what_only_the_servers_can_judge_is_refused_at_its_line() {
             "needs scripts and BF commands",
         ),
     ] {
-        let outcome = site
+        let outcome = shop
             .deploy(&format!("[[rule]]\ntable = 'DB.{table}'\n{action}"))
             .run(&["check"]);
         let said = format!("{}{}", outcome.stdout, outcome.stderr);

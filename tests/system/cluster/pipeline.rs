@@ -2,12 +2,12 @@
 
 use unstale_schemas::slot::slot_of;
 use unstale_tests::{
-    Cluster, Deployment, Make::Stock, MySql, MySqlVersion, Redis, RedisVersion, Role, unique,
-    wait_until,
+    Cluster, Database, Deployment, Make::Stock, Redis, RedisVersion, Role, wait_until,
 };
 
 use super::load::Router;
-use crate::{UNSTALE, included, ours};
+use crate::shop::{database_with_gtids, deploy};
+use crate::{included, ours};
 
 const MAPPING: &str = "
     [[rule]]
@@ -18,35 +18,30 @@ const MAPPING: &str = "
 const USER: &str = "user:3";
 
 struct Site {
-    execute: Box<dyn Fn(&str)>,
+    database: Database<'static>,
     unstale: Role,
     deployment: Deployment,
 }
 
 impl Site {
-    /// With GTIDs, so that no repeated deletion can stand in for the guard or the replay.
     fn open(cluster: &Cluster, mapping: &str) -> Self {
-        let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
-        let (url, mapping) = (cluster.nodes[2].url(), mapping.replace("DB", &database));
-        let execute = move |sql: &str| mysql.execute(&sql.replace("DB", &database));
-        execute(
-            "CREATE DATABASE DB;
-             CREATE TABLE DB.users (id INT PRIMARY KEY, age INT DEFAULT 0);
-             INSERT INTO DB.users (id) VALUES (3), (4)",
+        let database = database_with_gtids(
+            "CREATE TABLE users (id INT PRIMARY KEY, age INT DEFAULT 0);
+             INSERT INTO users (id) VALUES (3), (4)",
         );
-        let deployment = Deployment::new(UNSTALE, mysql, &url, &mapping);
+        let deployment = deploy(&database, &cluster.nodes[2], mapping);
         let unstale = deployment.start("run");
         let primaries = cluster.nodes.iter().filter(|node| node.is_primary());
         primaries.for_each(wait_until_guarded);
         Self {
-            execute: Box::new(execute),
+            database,
             unstale,
             deployment,
         }
     }
 
     fn change(&self, id: u32) {
-        (self.execute)(&format!(
+        self.database.execute(&format!(
             "UPDATE DB.users SET age = age + 1 WHERE id = {id}"
         ));
     }
@@ -129,7 +124,7 @@ fn changes_and_sweeps_follow_keys_to_a_node_that_has_no_slot_yet() {
         assert_eq!(to.keys("*").len(), 3);
         site.change(3);
         wait_until("the deletions", || to.keys("*").len() == 1);
-        (site.execute)("TRUNCATE DB.users");
+        site.database.execute("TRUNCATE DB.users");
         wait_until("the sweep", || to.keys("*").is_empty());
     }
 }
@@ -177,7 +172,10 @@ fn a_filter_has_every_row_after_its_slot_has_moved_and_after_a_failover() {
     );
     let warmed = site.deployment.run(&["warm"]);
     assert!(warmed.status.success(), "{warmed:#?}");
-    let insert = |id: u32| (site.execute)(&format!("INSERT INTO DB.users (id) VALUES ({id})"));
+    let insert = |id: u32| {
+        site.database
+            .execute(&format!("INSERT INTO DB.users (id) VALUES ({id})"))
+    };
     let wait_for_rows = |node: &Redis, ids: &[&str]| {
         wait_until("the filter to have the rows", || {
             let answers = node.try_query::<Vec<bool>>(&[&["BF.MEXISTS", FILTER], ids].concat());

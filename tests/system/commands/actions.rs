@@ -2,7 +2,7 @@
 
 use unstale_tests::wait_until;
 
-use super::{Shop, assert_refused, object, results};
+use super::{assert_refused, object, open_shop, results};
 
 const RULES: &str = r#"
     [[rule]]
@@ -19,7 +19,7 @@ const RULES: &str = r#"
 
 #[test]
 fn mirrors_fields_and_lookups_are_known_to_every_command() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(RULES);
     shop.cache
         .query::<()>(&["HSET", "skus", "a", "1", "b", "2"]);
@@ -40,7 +40,7 @@ fn mirrors_fields_and_lookups_are_known_to_every_command() {
     let report = object(&results(deployment.run(&["check", "--json", "--all"])));
     assert_eq!(report["uncovered"], serde_json::json!([]));
     assert_eq!(report["rules"][0]["claims"][1]["treatment"], "mirror");
-    let draft = results(deployment.run(&["init", "--database", &shop.database]));
+    let draft = results(deployment.run(&["init", "--database", &shop.name]));
     assert!(
         !draft.contains("[[rule]]"),
         "a mirror's keys must not be deleted: {draft}"

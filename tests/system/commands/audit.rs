@@ -1,13 +1,13 @@
 use unstale_tests::Outcome;
 
-use super::{Shop, assert_refused, object, results};
+use super::{Shop, assert_refused, object, open_shop, results};
 
 const RULES: &str = "[[rule]]\ntable = 'DB.items'\nignore_changes = ['views']
     delete = ['item:{id}', 'code:{code|md5}', 'shelf:{shelf}:items']";
 
 /// Items 1 to 8 are cached in five ways, of which the rules know three.
-fn stocked() -> Shop {
-    let shop = Shop::open();
+fn stocked() -> Shop<'static> {
+    let shop = open_shop();
     shop.execute(
         "CREATE TABLE DB.items (id INT PRIMARY KEY, code VARCHAR(9) UNIQUE, shelf INT, views INT,
             unit_price DECIMAL(8, 2), title VARCHAR(40), is_new BOOL, seen DATETIME)",
@@ -98,7 +98,7 @@ fn it_reports_the_stale_values_and_no_others() {
 
 #[test]
 fn a_change_in_flight_is_not_reported() {
-    let shop = Shop::open();
+    let shop = open_shop();
     for key in ["product:1", "product:2"] {
         shop.cache.query::<()>(&["HSET", key, "sku", "old"]);
     }
@@ -119,7 +119,7 @@ fn a_change_in_flight_is_not_reported() {
 
 #[test]
 fn it_never_passes_for_want_of_looking() {
-    let shop = Shop::open();
+    let shop = open_shop();
     shop.cache.fill(["product:1"]);
     let deployment = shop.deploy(super::PRODUCTS);
     assert_refused(deployment.run(&["audit"]), "nothing was compared");

@@ -4,11 +4,11 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use unstale_tests::{Kafka, PATIENCE, free_port, unique};
 
-use super::{PRODUCTS, Shop, assert_refused, object, results};
+use super::{PRODUCTS, assert_refused, object, open_shop, results};
 
 #[test]
 fn it_lists_tables_and_claims_and_changes_nothing() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let mapping = "[[rule]]\ntable = 'DB.*s'\ndelete = ['row:{id}:*']\nkeep = ['row:1:x']\n
                    [[rule]]\ntable = 'DB.products'\ndelete = ['sku:{sku}']\nmode = 'shadow'";
     let expected = shop.spell(
@@ -33,7 +33,7 @@ fn it_lists_tables_and_claims_and_changes_nothing() {
 
 #[test]
 fn it_makes_no_topic() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy_on_kafka(PRODUCTS);
     results(deployment.run(&["check"]));
     let mut config = ClientConfig::new();
@@ -53,7 +53,7 @@ fn it_makes_no_topic() {
 
 #[test]
 fn it_shows_every_failure_at_once() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS).with(&format!(
         "state_dir = 'mapping.toml/state'
          source.url = 'mysql://nobody:hunter2@127.0.0.1:{}'
@@ -69,7 +69,7 @@ fn it_shows_every_failure_at_once() {
 
 #[test]
 fn mapping_files_are_found_once_and_read_however_they_were_saved() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS);
     let clean = results(deployment.run(&["check"]));
     let rules = deployment.directory().join("rules [1]");
@@ -89,7 +89,7 @@ fn mapping_files_are_found_once_and_read_however_they_were_saved() {
 
 #[test]
 fn it_holds_the_rules_against_the_cached_keys() {
-    let shop = Shop::open();
+    let shop = open_shop();
     shop.cache.fill((0..30).map(|id| format!("product:{id}")));
     shop.cache
         .fill((0..20).map(|id| format!("product:{id}:reviews")));
@@ -121,7 +121,7 @@ fn it_holds_the_rules_against_the_cached_keys() {
 
 #[test]
 fn it_estimates_from_a_few_steps_of_a_large_cache() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let kinds = ["product", "a", "b", "c"];
     shop.cache
         .fill((0..100_000).map(|id| format!("{}:{id}", kinds[id % 4])));
@@ -156,7 +156,7 @@ fn it_estimates_from_a_few_steps_of_a_large_cache() {
 
 #[test]
 fn the_grants_that_it_prints_are_all_that_is_missing() {
-    let (shop, user) = (Shop::open(), unique("bare"));
+    let (shop, user) = (open_shop(), unique("bare"));
     shop.execute(&format!("CREATE USER {user} IDENTIFIED BY 'x'"));
     let users = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']";
     let url = format!(

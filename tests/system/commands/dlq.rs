@@ -4,7 +4,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions};
 use unstale_tests::{Deployment, Kafka, eventually, wait_until};
 
-use super::{PRODUCTS, Shop, results};
+use super::{PRODUCTS, Shop, open_shop, results};
 
 fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> Deployment {
     let grant = |rules: &str| {
@@ -54,13 +54,13 @@ fn refused_keys_are_listed_and_replayed(shop: &Shop, deployment: Deployment) -> 
 
 #[test]
 fn without_a_broker() {
-    let shop = Shop::open();
+    let shop = open_shop();
     refused_keys_are_listed_and_replayed(&shop, shop.deploy(PRODUCTS));
 }
 
 #[tokio::test]
 async fn through_kafka() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = refused_keys_are_listed_and_replayed(&shop, shop.deploy_on_kafka(PRODUCTS));
     let before = results(deployment.run(&["dlq", "list", "--json"]));
 

@@ -4,7 +4,7 @@ use unstale_tests::{
     Cluster, MySql, MySqlVersion, Newcomer, Redis, RedisVersion, unique, wait_until,
 };
 
-use super::{Shop, assert_refused, object, results};
+use super::{assert_refused, object, open_shop, results};
 use crate::UNSTALE;
 
 const SCHEMA: &str = "
@@ -147,11 +147,11 @@ fn on_mariadb_and_the_included_server() {
 
 #[test]
 fn a_second_run_prints_only_what_is_new_and_overwrites_nothing() {
-    let (shop, newcomer) = (Shop::open(), Newcomer::new(UNSTALE));
+    let (shop, newcomer) = (open_shop(), Newcomer::new(UNSTALE));
     assert_refused(newcomer.run(&["init"]), "give --source");
     let (url, source) = (
         shop.cache.url(),
-        format!("{}/{}x", shop.mysql.url(), shop.database),
+        format!("{}/{}x", shop.mysql.url(), shop.name),
     );
     assert_refused(
         newcomer.run(&["init", "--source", &source, "--cache", &url]),
@@ -160,7 +160,7 @@ fn a_second_run_prints_only_what_is_new_and_overwrites_nothing() {
     assert!(!newcomer.path("unstale.toml").exists());
 
     shop.cache.fill(["product:1", "product:2"]);
-    let first = newcomer.init(shop.mysql, &shop.database, &url);
+    let first = newcomer.init(shop.mysql, &shop.name, &url);
     assert!(first.contains("\"product:{id}\""), "{first}");
     assert_refused(
         newcomer.run(&["init", "--source", &source, "--cache", &url]),
@@ -174,7 +174,7 @@ fn a_second_run_prints_only_what_is_new_and_overwrites_nothing() {
     shop.execute("INSERT INTO DB.users VALUES (5)");
     shop.cache.fill(["user:5"]);
     shop.cache.query::<()>(&["MOVE", "user:5", "1"]);
-    let second = results(newcomer.run(&["init", "--database", &shop.database]));
+    let second = results(newcomer.run(&["init", "--database", &shop.name]));
     assert!(
         second.contains("db = 1\n") && second.contains("\"user:{id}\""),
         "{second}"
@@ -186,7 +186,7 @@ fn a_second_run_prints_only_what_is_new_and_overwrites_nothing() {
 
 #[test]
 fn a_wildcard_keeps_the_locks_that_it_would_reach() {
-    let (shop, newcomer) = (Shop::open(), Newcomer::new(UNSTALE));
+    let (shop, newcomer) = (open_shop(), Newcomer::new(UNSTALE));
     shop.execute("UPDATE DB.products SET sku = CONCAT('Kettle ', sku)");
     let cluster = Cluster::start(RedisVersion::V7_2, 3, 0, &[]);
     for (id, sku) in [(1, "a"), (2, "b")] {
@@ -200,7 +200,7 @@ fn a_wildcard_keeps_the_locks_that_it_would_reach() {
             cluster.owner(&key).query::<()>(&["SET", &key, &value]);
         }
     }
-    let draft = newcomer.init(shop.mysql, &shop.database, &cluster.nodes[0].url());
+    let draft = newcomer.init(shop.mysql, &shop.name, &cluster.nodes[0].url());
     let expected = "  \"product:{id}:*\",\n]\nkeep = [\"product:*:lock\"]\n";
     assert!(draft.contains(expected), "{draft}");
 }

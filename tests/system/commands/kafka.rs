@@ -1,11 +1,11 @@
 use unstale_tests::{Certificates, Kafka, free_port, wait_until};
 
-use super::{PRODUCTS, Shop, assert_refused};
+use super::{PRODUCTS, assert_refused, open_shop};
 
 #[test]
 fn a_broker_with_tls_and_sasl_is_waited_for_and_used() {
     let (port, certificates) = (free_port(), Certificates::generate());
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS).with(&format!(
         "[kafka]
          brokers = '127.0.0.1:{port}'
@@ -35,7 +35,7 @@ fn a_broker_with_tls_and_sasl_is_waited_for_and_used() {
 
 #[test]
 fn a_dead_workers_partitions_move_to_another() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy_on_kafka(PRODUCTS);
     let roles = deployment.start_pipeline();
     let _survivor = deployment.start("worker");

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use redis::Commands;
 use unstale_tests::{Deployment, MySql, MySqlVersion, Role, free_port, wait_until};
 
-use super::{PRODUCTS, Shop, assert_refused, results};
+use super::{PRODUCTS, assert_refused, open_shop, results};
 
 fn wait_for_objection(role: &Role, cause: &str) {
     wait_until("the objection", || {
@@ -19,7 +19,7 @@ fn wait_for_objection(role: &Role, cause: &str) {
 
 #[test]
 fn a_standby_takes_over_with_the_mappings_and_address_of_the_day() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let shared = format!("127.0.0.1:{}", free_port());
     let deployment = shop.deploy(PRODUCTS);
     let first = deployment.spawn(&["run", "--listen", &shared]);
@@ -45,9 +45,9 @@ fn a_standby_takes_over_with_the_mappings_and_address_of_the_day() {
 
 #[test]
 fn services_that_are_down_are_waited_for_and_hold_up_no_others() {
-    let (shop, other) = (Shop::open(), MySql::start(MySqlVersion::V8_4, &[]));
+    let (shop, other) = (open_shop(), MySql::start(MySqlVersion::V8_4, &[]));
     other.execute("CREATE DATABASE crm; CREATE TABLE crm.users (id INT PRIMARY KEY)");
-    let idle = Shop::open().cache;
+    let idle = open_shop().cache;
     let mapping = format!("{PRODUCTS}[[rule]]\ntable = 'crm.users'\ndelete = ['user:{{id}}']");
     let deployment = shop.deploy(&mapping).with(&format!(
         "source = [{{ name = 'shop', url = '{}' }}, {{ name = 'crm', url = '{}' }}]
@@ -85,7 +85,7 @@ fn services_that_are_down_are_waited_for_and_hold_up_no_others() {
 
 #[test]
 fn run_serves_its_cache_behind_the_password() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let port = free_port();
     let url = format!("redis://127.0.0.1:{port}");
     let deployment = Deployment::new(crate::UNSTALE, shop.mysql, &url, &shop.spell(PRODUCTS))
@@ -118,7 +118,7 @@ fn run_serves_its_cache_behind_the_password() {
 
 #[test]
 fn names_cannot_forge_log_lines() {
-    let shop = Shop::open();
+    let shop = open_shop();
     shop.execute("CREATE TABLE DB.`t\nforged` (id INT PRIMARY KEY)");
     for format in ["text", "json"] {
         let deployment = shop.deploy(&PRODUCTS.replace("products", "t*"));
@@ -139,7 +139,7 @@ fn names_cannot_forge_log_lines() {
 
 #[test]
 fn http_outlasts_idle_clients_and_its_address_is_not_shared() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let address = format!("127.0.0.1:{}", free_port());
     let setting = format!("http.listen = '{address}'");
     let deployment = shop.deploy(PRODUCTS).with(&setting);

@@ -15,61 +15,21 @@ mod sweep;
 mod tail;
 mod topologies;
 
-use unstale_tests::{
-    Deployment, Kafka, MySql, MySqlVersion, Outcome, Redis, RedisVersion, unique, wait_until,
-};
+use unstale_tests::Outcome;
+
+use crate::shop::Shop;
 
 const PRODUCTS: &str = "[[rule]]\ntable = 'DB.products'\ndelete = ['product:{id}']\n";
 
-/// A database of two tables, and a cache of its own. In text given to it, `DB` is that database.
-struct Shop {
-    mysql: &'static MySql,
-    database: String,
-    cache: Redis,
+fn open_shop() -> Shop<'static> {
+    Shop::on_redis(
+        "CREATE TABLE products (id INT PRIMARY KEY, sku VARCHAR(40), stock INT DEFAULT 0);
+         CREATE TABLE users (id INT PRIMARY KEY);
+         INSERT INTO products (id, sku) VALUES (1, 'a'), (2, 'b')",
+    )
 }
 
-impl Shop {
-    fn open() -> Self {
-        let shop = Self {
-            mysql: MySql::shared(MySqlVersion::V8_4),
-            database: unique("shop"),
-            cache: Redis::start(RedisVersion::V7_2, &[]),
-        };
-        shop.execute(
-            "CREATE DATABASE DB;
-             CREATE TABLE DB.products (id INT PRIMARY KEY, sku VARCHAR(40), stock INT DEFAULT 0);
-             CREATE TABLE DB.users (id INT PRIMARY KEY);
-             INSERT INTO DB.products (id, sku) VALUES (1, 'a'), (2, 'b')",
-        );
-        shop
-    }
-
-    fn spell(&self, text: &str) -> String {
-        text.replace("DB", &self.database)
-    }
-
-    fn execute(&self, sql: &str) {
-        self.mysql.execute(&self.spell(sql));
-    }
-
-    fn deploy(&self, mapping: &str) -> Deployment {
-        Deployment::new(
-            crate::UNSTALE,
-            self.mysql,
-            &self.cache.url(),
-            &self.spell(mapping),
-        )
-    }
-
-    fn deploy_on_kafka(&self, mapping: &str) -> Deployment {
-        self.deploy(mapping).with_kafka(Kafka::shared())
-    }
-
-    #[track_caller]
-    fn wait_until_gone(&self, key: &str) {
-        wait_until(&format!("{key} to go"), || !self.cache.exists(key));
-    }
-
+impl Shop<'_> {
     /// Inserts a row whose key is cached, and waits for that key to go.
     #[track_caller]
     fn expect_invalidation(&self, table: &str, id: u32) {

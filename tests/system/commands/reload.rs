@@ -2,7 +2,7 @@ use std::fs;
 
 use unstale_tests::{Deployment, Role, wait_until};
 
-use super::{PRODUCTS, Shop};
+use super::{PRODUCTS, Shop, open_shop};
 
 const USERS: &str = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\n";
 
@@ -41,19 +41,19 @@ fn good_files_are_taken_and_bad_ones_are_not(shop: &Shop, deployment: Deployment
 
 #[test]
 fn without_a_broker() {
-    let shop = Shop::open();
+    let shop = open_shop();
     good_files_are_taken_and_bad_ones_are_not(&shop, shop.deploy(PRODUCTS));
 }
 
 #[test]
 fn through_kafka() {
-    let shop = Shop::open();
+    let shop = open_shop();
     good_files_are_taken_and_bad_ones_are_not(&shop, shop.deploy_on_kafka(PRODUCTS));
 }
 
 #[test]
 fn a_new_file_takes_effect_once_its_table_exists() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS).with("mappings = ['mapping*.toml']");
     let run = deployment.start("run");
     let orders = shop.spell(&USERS.replace("user", "order"));
@@ -69,7 +69,7 @@ fn a_new_file_takes_effect_once_its_table_exists() {
 
 #[test]
 fn a_worker_that_needs_more_than_the_reader_publishes_is_not_ready() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy_on_kafka(PRODUCTS);
     let _reader = deployment.start("ingest");
     let deployment = deployment.with("mappings = ['worker.toml']");

@@ -7,7 +7,9 @@
 use std::process::Command;
 use std::time::Instant;
 
-use unstale_tests::{MySql, MySqlVersion, Newcomer, Redis, RedisVersion, output_of, wait_until};
+use unstale_tests::{
+    MySql, MySqlVersion, Newcomer, Redis, RedisVersion, output_of, scaled, wait_until,
+};
 
 use crate::UNSTALE;
 
@@ -91,8 +93,7 @@ fn costs(mysql: &MySql, cache: &Redis, tables: usize) -> [usize; 3] {
 
 #[test]
 fn work_grows_no_faster_than_the_schema_and_memory_is_bounded() {
-    let scale: usize = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |it| it.parse().unwrap());
-    let (few, many) = (50 * scale, 200 * scale);
+    let [few, many] = [50, 200].map(|tables| scaled(tables) as usize);
     let mysql = MySql::start(MySqlVersion::MariaDb, &[]);
     let cache = Redis::start(RedisVersion::V7_2, &[]);
     mysql.execute("CREATE DATABASE big");

@@ -2,7 +2,7 @@
 
 use unstale_tests::{Deployment, eventually};
 
-use super::{PRODUCTS, Shop, assert_refused, object, results};
+use super::{PRODUCTS, Shop, assert_refused, object, open_shop, results};
 
 const IDLE: &str = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\nmode = 'shadow'\n";
 
@@ -59,12 +59,12 @@ fn the_pipeline_is_seen_from_outside(shop: &Shop, deployment: Deployment) {
 
 #[test]
 fn without_a_broker() {
-    let shop = Shop::open();
+    let shop = open_shop();
     the_pipeline_is_seen_from_outside(&shop, shop.deploy(&[PRODUCTS, IDLE].concat()));
 }
 
 #[test]
 fn through_kafka() {
-    let shop = Shop::open();
+    let shop = open_shop();
     the_pipeline_is_seen_from_outside(&shop, shop.deploy_on_kafka(&[PRODUCTS, IDLE].concat()));
 }

@@ -1,6 +1,6 @@
 use unstale_tests::{Deployment, wait_until};
 
-use super::{PRODUCTS, Shop, assert_refused, results};
+use super::{PRODUCTS, Shop, assert_refused, open_shop, results};
 
 const USERS: &str = "[[rule]]\ntable = 'DB.users'\ndelete = ['user:{id}']\n";
 
@@ -59,13 +59,13 @@ fn sweeps_are_started_listed_and_cancelled(shop: &Shop, deployment: Deployment) 
 
 #[test]
 fn without_a_broker() {
-    let shop = Shop::open();
+    let shop = open_shop();
     sweeps_are_started_listed_and_cancelled(&shop, shop.deploy(&[PRODUCTS, USERS].concat()));
 }
 
 #[test]
 fn through_kafka() {
-    let shop = Shop::open();
+    let shop = open_shop();
     sweeps_are_started_listed_and_cancelled(
         &shop,
         shop.deploy_on_kafka(&[PRODUCTS, USERS].concat()),
@@ -74,7 +74,7 @@ fn through_kafka() {
 
 #[test]
 fn a_sweep_is_unfinished_while_a_cache_is_owed_it() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS);
     let unstale = deployment.start("run");
     shop.cache.fill(["product:1"]);
@@ -94,7 +94,7 @@ fn a_sweep_is_unfinished_while_a_cache_is_owed_it() {
 
 #[test]
 fn lost_state_is_swept_although_the_worker_starts_before_any_table_is_known() {
-    let shop = Shop::open();
+    let shop = open_shop();
     shop.execute("UPDATE DB.products SET sku = 'a:b' WHERE id = 1");
     let mapping = "[[rule]]\ntable = 'DB.products'\ndelete = ['product:{id}', 'sku:{sku}']";
     let deploy = || shop.deploy_on_kafka(mapping).with("deployment = 'shop'");

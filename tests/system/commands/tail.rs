@@ -1,8 +1,8 @@
-use super::{PRODUCTS, Shop};
+use super::{PRODUCTS, open_shop};
 
 #[test]
 fn it_prints_changes_with_their_keys_and_deletes_nothing() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let mapping = "[[rule]]\ntable = 'DB.products'\ndelete = ['sku:{sku|upper}', 'page:{id}:*']";
     let deployment = shop.deploy(mapping);
     shop.cache.fill(["sku:A"]);
@@ -31,7 +31,7 @@ fn it_prints_changes_with_their_keys_and_deletes_nothing() {
 
 #[test]
 fn it_leaves_a_running_reader_alone() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let deployment = shop.deploy(PRODUCTS).with("source.server_id = 424242");
     let run = deployment.start("run");
     let tail = deployment.spawn(&["tail"]);

@@ -2,11 +2,11 @@
 
 use unstale_tests::{Certificates, Redis, RedisVersion, SentinelGroup, free_port, wait_until};
 
-use super::{PRODUCTS, Shop, assert_refused, results};
+use super::{PRODUCTS, assert_refused, open_shop, results};
 
 #[test]
 fn one_change_reaches_a_cache_of_each_shape() {
-    let shop = Shop::open();
+    let shop = open_shop();
     let group = SentinelGroup::start(RedisVersion::V7_2);
     let sentinel = &group.sentinels[0];
     sentinel.query::<()>(&["ACL", "SETUSER", "watcher", "on", ">p@ss/%41", "+@all"]);

@@ -8,16 +8,11 @@ mod group;
 use std::fs;
 use std::path::Path;
 
-use unstale_tests::{Redis, wait_until};
+use unstale_tests::{Redis, rounds, wait_until};
 
 use self::bank::Bank;
 pub use self::group::Group;
 use crate::UNSTALE;
-
-fn rounds(usual: u64) -> std::ops::Range<u64> {
-    let scale = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
-    0..usual * scale
-}
 
 fn logged(policy: &str) -> [&str; 4] {
     ["--appendonly", "yes", "--appendfsync", policy]

@@ -1,7 +1,7 @@
 //! The pipeline's promises, on topics that are written here in Maxwell's format.
 
 use unstale_schemas::now_ms;
-use unstale_tests::{Deployment, MySql, MySqlVersion, Redis, RedisVersion, unique, wait_until};
+use unstale_tests::{Database, Deployment, MySql, MySqlVersion, Redis, RedisVersion, wait_until};
 
 use super::{Tool, deploy, wait_for_watermark, without_mysql};
 
@@ -16,38 +16,32 @@ const MAPPING: &str = "
     delete = ['notes:{owner}']";
 
 struct Shop {
-    mysql: &'static MySql,
-    database: String,
+    database: Database<'static>,
     cache: Redis,
     tool: Tool,
 }
 
 impl Shop {
     fn open() -> Self {
-        let shop = Self {
-            mysql: MySql::shared(MySqlVersion::V8_4),
-            database: unique("shop"),
-            cache: Redis::start(RedisVersion::V8_8, &[]),
-            tool: Tool::new(),
-        };
-        shop.execute(
-            "CREATE DATABASE DB; USE DB;
-             CREATE TABLE items (id INT PRIMARY KEY, price DECIMAL(6,2), views INT);
+        let database = Database::create(
+            MySql::shared(MySqlVersion::V8_4),
+            "CREATE TABLE items (id INT PRIMARY KEY, price DECIMAL(6,2), views INT);
              CREATE TABLE owners (id INT PRIMARY KEY);
              CREATE TABLE notes (owner INT, FOREIGN KEY (owner) REFERENCES owners (id) ON DELETE CASCADE)",
         );
-        shop.tool.create("first");
-        shop
-    }
-
-    fn execute(&self, sql: &str) {
-        self.mysql.execute(&sql.replace("DB", &self.database));
+        let (cache, tool) = (Redis::start(RedisVersion::V8_8, &[]), Tool::new());
+        tool.create("first");
+        Self {
+            database,
+            cache,
+            tool,
+        }
     }
 
     fn deploy(&self) -> Deployment {
-        let mapping = MAPPING.replace("DB", &self.database);
+        let mapping = self.database.spell(MAPPING);
         deploy(
-            self.mysql,
+            self.database.mysql,
             &self.cache,
             &mapping,
             "maxwell",
@@ -56,7 +50,7 @@ impl Shop {
     }
 
     fn send(&self, topic: &str, table: &str, change: &str, rest: &str) {
-        let (database, now) = (&self.database, now_ms() / 1000);
+        let (database, now) = (&self.database.name, now_ms() / 1000);
         let message = format!(
             r#"{{"database":"{database}","table":"{table}","type":"{change}","ts":{now},{rest}}}"#
         );
@@ -163,7 +157,8 @@ fn a_type_that_changed_unannounced_is_swept_in_both_spellings() {
     let _worker = deployment.start("worker");
     shop.cache
         .fill(["price:1.50", "price:1.500", "price:x", "notes:1"]);
-    shop.execute("ALTER TABLE DB.items MODIFY price DECIMAL(7,3)");
+    shop.database
+        .execute("ALTER TABLE DB.items MODIFY price DECIMAL(7,3)");
     shop.send(
         "first",
         "items",
@@ -185,25 +180,26 @@ fn lookups_and_mirrors_follow_another_tools_messages() {
         table = 'DB.notes'
         lookup.sql = 'SELECT views FROM DB.items WHERE id = {owner}'
         delete = ['views:{views}']";
-    deployment.write_mapping(&mapping.replace("DB", &shop.database));
+    deployment.write_mapping(&shop.database.spell(mapping));
     let worker = deployment.start("worker");
     let wait_for_row = |json: &str| {
         let row = || shop.cache.query::<Option<String>>(&["GET", "row:1"]);
         wait_until(json, || row().as_deref() == Some(json));
     };
     shop.cache.fill(["views:7", "views:8"]);
-    shop.execute("INSERT INTO DB.items VALUES (1, 2.5, 7)");
+    shop.database
+        .execute("INSERT INTO DB.items VALUES (1, 2.5, 7)");
     shop.insert("first", 1);
     shop.send("first", "notes", "insert", r#""data":{"owner":1}"#);
     wait_for_row(r#"{"id":1,"price":2.50,"views":7}"#);
     shop.expect("views:7", "views:8");
 
-    shop.execute("ALTER TABLE DB.items ADD note TEXT");
+    shop.database.execute("ALTER TABLE DB.items ADD note TEXT");
     shop.insert("first", 2);
     wait_for_row(r#"{"id":1,"price":2.50,"views":7,"note":null}"#);
 
     assert!(worker.terminate().success());
-    let refused = without_mysql(deployment, shop.mysql).run(&["worker"]);
+    let refused = without_mysql(deployment, shop.database.mysql).run(&["worker"]);
     assert!(refused.stderr.contains("Access denied"), "{refused:#?}");
 }
 
@@ -252,7 +248,7 @@ fn commands_know_of_the_topics() {
     assert!(!tail.log().contains("item:1"));
     shop.expect("", "item:1 item:2");
 
-    let wrong = without_mysql(deployment, shop.mysql).with("kafka.format = 'debezium'");
+    let wrong = without_mysql(deployment, shop.database.mysql).with("kafka.format = 'debezium'");
     let check = wrong.run(&["check"]);
     assert!(
         check.stderr.contains("it is not a Debezium message"),

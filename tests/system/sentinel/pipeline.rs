@@ -1,12 +1,10 @@
 //! What the pipeline did to a primary that was about to be replaced is done to its successor.
 
-use unstale_tests::{
-    Deployment, MySql, MySqlVersion, Network, Redis, SentinelGroup, unique, wait_until,
-};
+use unstale_tests::{Network, Redis, SentinelGroup, wait_until};
 
-use crate::UNSTALE;
 use crate::guard::is_kept;
 use crate::ours;
+use crate::shop::{database_with_gtids, deploy};
 
 const MAPPING: &str = "
     [[rule]]
@@ -22,31 +20,26 @@ const MAPPING: &str = "
 
 #[test]
 fn a_worker_on_the_losing_side_repeats_its_work_on_the_new_primary() {
-    // With GTIDs, so that no repeated deletion can stand in for the replay or the guard.
-    let (mysql, database) = (MySql::shared(MySqlVersion::V9), unique("shop"));
-    let execute = |sql: &str| mysql.execute(&sql.replace("DB", &database));
-    execute(
-        "CREATE DATABASE DB;
-         CREATE TABLE DB.users (id INT PRIMARY KEY);
-         CREATE TABLE DB.notes (id INT PRIMARY KEY)",
+    let database = database_with_gtids(
+        "CREATE TABLE users (id INT PRIMARY KEY); CREATE TABLE notes (id INT PRIMARY KEY)",
     );
     let network = Network::default();
     let group = SentinelGroup::of(&ours::<2>(), &ours::<3>(), "", Some(&network));
-    let deployment = Deployment::new(UNSTALE, mysql, "", &MAPPING.replace("DB", &database))
-        .with(&group.cache_settings("watched"));
+    let deployment =
+        deploy(&database, &group.nodes[0], MAPPING).with(&group.cache_settings("watched"));
     let unstale = deployment.start("run");
     let (old, mapped) = (&group.nodes[0], ["user:1", "page:1:a", "note:1"]);
     // A lookup would count as a miss, which a fill may then answer.
     let count = |node: &Redis| mapped.iter().flat_map(|key| node.keys(key)).count();
     old.fill(mapped.into_iter().chain(["user:2", "note:1:draft"]));
-    execute("INSERT INTO DB.users VALUES (3)");
+    database.execute("INSERT INTO DB.users VALUES (3)");
     assert!(deployment.run(&["warm"]).status.success());
     let knows = |node: &Redis, id| node.try_query(&["BF.EXISTS", "known", id]) == Ok(true);
     old.await_replicas(1);
 
     network.isolate([old.pid(), group.sentinels[0].pid(), unstale.pid()]);
     let new = group.successor(old, &group.sentinels[1]);
-    execute("INSERT INTO DB.users VALUES (1); TRUNCATE DB.notes");
+    database.execute("INSERT INTO DB.users VALUES (1); TRUNCATE DB.notes");
     wait_until("the old primary to lose them", || count(old) == 0);
     wait_until("its filter to gain the row", || knows(old, "1"));
     assert_eq!((count(new), knows(new, "1")), (3, false));

@@ -12,7 +12,7 @@ mod subject;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use unstale_tests::{Redis, RedisVersion};
+use unstale_tests::{Redis, RedisVersion, rounds};
 
 use self::script::{Rule, Step, rules};
 use self::subject::{Subject, contents};
@@ -21,11 +21,6 @@ use crate::wire::{Frame, Wire, show, words};
 
 /// Commands that later servers corrected, and that answer here as Valkey does where it differs.
 const CORRECTED: &[&str] = &["bitcount", "bitpos"];
-
-pub fn rounds(usual: u64) -> std::ops::Range<u64> {
-    let scale = std::env::var("UNSTALE_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
-    0..usual * scale
-}
 
 /// Odd seeds speak RESP3, and every other pair makes even small collections take their large forms.
 fn prelude(seed: u64) -> Vec<Step> {

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
+use unstale_tests::rounds;
 
 use super::kept::{copy_of, versions};
 use super::{Home, LOGGED};
-use crate::differential::rounds;
 use crate::wire::{encode, words};
 
 const QUICK: &str = "--io-threads 1 --appendonly yes --appendfsync no";

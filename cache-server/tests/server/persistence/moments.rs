@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
-use unstale_tests::{Stop, wait_until};
+use unstale_tests::{Stop, rounds, wait_until};
 
 use super::Home;
-use crate::differential::rounds;
 use crate::fixture::Client;
 
 const ACCOUNTS: usize = 4000;

@@ -1,14 +1,10 @@
 //! cjson, cmsgpack, struct, bit and math.random, against Redis's own on seeded and damaged input.
 
 use fastrand::Rng;
+use unstale_tests::rounds;
 
 use super::{agree_on_scripts, eval};
 use crate::oracle::Pair;
-
-fn rounds() -> u64 {
-    let scale = std::env::var("UNSTALE_TEST_SCALE").ok();
-    400 * scale.map_or(1, |scale| scale.parse().unwrap())
-}
 
 fn pick<'a>(rng: &mut Rng, choices: &'a str) -> &'a str {
     rng.choice(Vec::from_iter(choices.split(' '))).unwrap()
@@ -62,7 +58,7 @@ fn damaged(rng: &mut Rng, bytes: &[u8], alphabet: &[u8]) -> Vec<u8> {
 fn json_and_messagepack_agree() {
     let mut pair = Pair::start();
     let tags = b"\x00\x7f\x81\x90\x92\xa3\xc0\xc1\xc3\xca\xcb\xcc\xcd\xd0\xd1\xd3\xd9\xda\xe0";
-    for seed in 0..rounds() {
+    for seed in rounds(400) {
         let rng = &mut Rng::with_seed(seed);
         let text = json(rng, 2).into_bytes();
         let broken = damaged(rng, &text, b"[]{},:\"\\-+.e0nu \x00\xff");
@@ -94,7 +90,7 @@ fn json_and_messagepack_agree() {
 #[test]
 fn struct_and_bit_agree() {
     let mut pair = Pair::start();
-    for seed in 0..rounds() {
+    for seed in rounds(400) {
         let rng = &mut Rng::with_seed(seed);
         let options = "< > ! !2 !4 x b B h H l L T i I i3 I5 i8 f d s c c2 c0";
         let format: String = (0..rng.u8(..5)).map(|_| pick(rng, options)).collect();

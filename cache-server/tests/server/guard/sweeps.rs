@@ -1,0 +1,122 @@
+//! Invalidations of many keys: by wildcard, by rule, and of every spelling.
+
+use unstale_schemas::guard::PatternOrder;
+use unstale_tests::wait_until;
+
+use super::{RULE, guarded, json, play, register, registration, sweep};
+use crate::fixture::start;
+
+/// A miss in the same millisecond as an invalidation by pattern counts as doomed.
+const NEXT_MILLISECOND: &str = "WAIT 1 2";
+
+#[test]
+fn a_swept_key_is_gone_for_every_command_before_it_is_reclaimed() {
+    let (_server, mut client) = guarded(RULE);
+    let uses = [
+        ("SET KEY old", "PFADD KEY a", ":1"),
+        ("SET KEY old", "HPERSIST KEY FIELDS 1 a", "*[:-2]"),
+        ("SET KEY old", "MEMORY USAGE KEY", "$-1"),
+        ("SADD KEY old", "CLIENT PAUSE 9000 WRITE; SUNION KEY", "*[]"),
+    ];
+    for (id, (fill, command, reply)) in uses.into_iter().enumerate() {
+        let fill = format!("{NEXT_MILLISECOND}; GET KEY; {fill}");
+        let race = format!("{fill}; {}; {command}", sweep(0, None));
+        play(
+            &mut client,
+            &race.replace("KEY", &format!("user:{id}")),
+            reply,
+        );
+    }
+}
+
+#[test]
+fn a_wildcard_deletes_through_the_index_and_dooms_absent_keys() {
+    let server = start("");
+    let mut client = server.client();
+    client.pipeline((0..3000).map(|page| format!("SET list:{}:{page} a", page % 100)));
+    register(&mut client, RULE);
+    wait_until("the index", || client.number("UNSTALE SWEPT 1") == 1);
+    play(
+        &mut client,
+        &format!(
+            "SET list:7:new a; DEL list:7:7; GET list:7:late; {}",
+            sweep(2, Some("list:7:"))
+        ),
+        "*[:30, :1]",
+    );
+    assert_eq!(client.number("DBSIZE"), 2970);
+    let race = format!(
+        "GET list:8:late; {}; SET list:8:late old; EXISTS list:8:late",
+        sweep(2, Some("list:8:"))
+    );
+    play(&mut client, &race, ":0");
+    play(
+        &mut client,
+        &format!("{NEXT_MILLISECOND}; GET list:8:next; SET list:8:next new; EXISTS list:8:next"),
+        ":1",
+    );
+    play(
+        &mut client,
+        &format!("FLUSHALL; SET list:9:a a; {}", sweep(2, Some("list:9:"))),
+        "*[:1, :1]",
+    );
+}
+
+#[test]
+fn a_whole_rule_goes_at_once_and_is_reclaimed_later() {
+    let (_server, mut client) = guarded(RULE);
+    client.pipeline((0..20_000).map(|id| format!("SET user:{id} a")));
+    let refill = format!("{NEXT_MILLISECOND}; GET user:5; SET user:5 new");
+    play(
+        &mut client,
+        &format!(
+            "{}; {refill}; MGET user:4 user:5 user:19999",
+            sweep(0, None)
+        ),
+        "*[$-1, $new, $-1]",
+    );
+    wait_until("the pass", || client.number("UNSTALE SWEPT 1") == 1);
+    client.check("KEYS *", "*[$user:5]");
+}
+
+#[test]
+fn one_change_invalidates_every_spelling_of_a_case_insensitive_key() {
+    let (_server, mut client) = guarded(RULE);
+    let fill = "MSET Mail:bob@x a Mail:Bob@X a Mail:BOB@x a Mail:bob@y a mail:bob@x a find:Bob:1 a find:bob:2 a";
+    play(&mut client, &format!("{fill}; INVALIDATE Mail:bOb@x"), ":3");
+    play(
+        &mut client,
+        &format!(
+            "{}; EXISTS Mail:bob@y mail:bob@x find:Bob:1 find:bob:2",
+            sweep(3, Some("find:BOB:"))
+        ),
+        ":2",
+    );
+    play(
+        &mut client,
+        "GET Mail:Ann; INVALIDATE Mail:ann; SET Mail:Ann old; EXISTS Mail:Ann",
+        ":0",
+    );
+}
+
+#[test]
+fn a_case_insensitive_sweep_finds_keys_that_hold_capitals() {
+    let rule = "delete = ['k:{email}:{id|md5|upper}']";
+    let (_server, mut client) = guarded(rule);
+    let whole = registration(rule).rules[0].templates[0].pattern.clone();
+    let (key, pattern, keep) = (
+        format!("k:Bob:{}", "A1".repeat(16)),
+        whole.clone(),
+        Vec::new(),
+    );
+    let order = json(&PatternOrder {
+        pattern,
+        whole,
+        keep,
+    });
+    play(
+        &mut client,
+        &format!("SET {key} a; UNSTALE SWEEP why {order}; GET {key}"),
+        "$-1",
+    );
+}
