@@ -223,7 +223,9 @@ impl Scribe<'_> {
                 .arg(format!("{}:{}", member.marker_key, self.name))
                 .arg(words);
             let sent = member.node.send(self.cache.db(), &pipeline).await;
-            match sent.and_then(|mut it| self.cache.judge(member, it.pop().unwrap_or_default())) {
+            match sent
+                .and_then(|mut it| self.cache.judge(&member.node, it.pop().unwrap_or_default()))
+            {
                 Ok(reply) => replies.push(reply),
                 Err(Failure::Outage(_)) => return Err(missed()),
                 Err(Failure::Refused(cause)) => return Err(Stop::Refused(cause)),

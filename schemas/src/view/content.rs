@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{Entry, View, image};
-use crate::mapping::Form;
+use crate::mapping::{Form, Rule};
 use crate::sql::{Answer, Value};
 use crate::table::Column;
 use crate::value::ColumnType;
@@ -15,17 +15,18 @@ const ARGUMENTS_PER_COMMAND: usize = 1000;
 /// A command's name, and the arguments that follow its key.
 pub type Command = (&'static str, Vec<Vec<u8>>);
 
-impl View<'_> {
-    pub fn removal(&self, entry: &Entry) -> Vec<Command> {
-        let name = match self.rule.mirror().map(|mirror| mirror.form) {
-            _ if self.member.is_none() => return vec![("DEL", Vec::new())],
-            Some(Form::Set) => "SREM",
-            Some(Form::Zset) => "ZREM",
-            _ => "HDEL",
-        };
-        vec![(name, vec![entry.member.clone()])]
-    }
+/// Takes an entry out of a rule's mirror. `member` is empty if the entry is a whole key.
+pub fn removal(rule: &Rule, member: &[u8]) -> Command {
+    let name = match rule.mirror().filter(|it| it.member.is_some()) {
+        None => return ("DEL", Vec::new()),
+        Some(mirror) if mirror.form == Form::Set => "SREM",
+        Some(mirror) if mirror.form == Form::Zset => "ZREM",
+        Some(_) => "HDEL",
+    };
+    (name, vec![member.to_vec()])
+}
 
+impl View<'_> {
     /// For a row of [`select`](Self::select).
     pub fn storing(&self, entry: &Entry, columns: &[Column], row: &[Value]) -> Vec<Command> {
         let commands = || {
@@ -40,7 +41,7 @@ impl View<'_> {
                 _ => return Some(whole_row(form, &columns[own..], &row[own..])),
             }])
         };
-        commands().unwrap_or_else(|| self.removal(entry))
+        commands().unwrap_or_else(|| vec![removal(self.rule, &entry.member)])
     }
 
     /// For the answer to [`query`](Self::query). Fails with why it cannot be stored.

@@ -12,7 +12,7 @@ use crate::plan::origin::{Gate, Image, Names, Origin};
 use crate::sql::{Value, qualified, quoted};
 use crate::table::{Column, Table};
 use crate::template::Placeholder;
-pub use content::Command;
+pub use content::{Command, removal};
 pub use pages::{Pages, Place};
 
 /// The most rows' worth of values that one entry may stand for.

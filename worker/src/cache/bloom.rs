@@ -4,21 +4,25 @@
 //! that arrive meanwhile, and is renamed when it is complete. A token tells a builder that the draft
 //! is still the one that it has been filling.
 
+use std::collections::BTreeSet;
+
 use md5::{Digest, Md5};
 use redis::{Cmd, Value};
 use unstale_schemas::record::Verb;
 
-use super::delete::Outcome;
+use super::error::Failure;
 use super::execute::Call;
+use super::outcome::Outcome;
 use super::target::Cache;
 use crate::keys::Pair;
 
 const ITEMS_PER_CALL: usize = 250;
 
-// Each script has the filter, its draft and the draft's token as keys.
-const ADD: &str = "for k=1,2 do if redis.call('EXISTS',KEYS[k])==1 then \
+/// Adds to each of its keys that exists.
+const ADD: &str = "for k=1,#KEYS do if redis.call('EXISTS',KEYS[k])==1 then \
     for i=1,#ARGV do redis.call('BF.ADD',KEYS[k],ARGV[i]) end end end return 1";
-const DROP: &str = "return redis.call('DEL',KEYS[1],KEYS[2],KEYS[3])";
+
+// These have the filter, its draft and the draft's token as keys.
 /// A draft that is abandoned goes after a day.
 const START: &str = "if redis.call('EXISTS',KEYS[2],KEYS[3])<2 then \
     redis.call('DEL',KEYS[2],KEYS[3]) redis.call('BF.RESERVE',KEYS[2],ARGV[2],ARGV[3]) \
@@ -41,40 +45,54 @@ pub struct Draft<'a> {
 }
 
 impl Cache {
-    fn filter_script(&self, script: &str, key: &[u8]) -> Cmd {
+    /// The filter, its draft and the draft's token.
+    fn filter_keys(&self, key: &[u8]) -> [Vec<u8>; 3] {
         let draft = self.beside(key, &format!("draft:{:x}", Md5::digest(key)));
-        let mut command = redis::cmd("EVAL");
-        command.arg(script).arg(3).arg(key).arg(&draft);
-        command.arg(draft + ":token");
-        command
+        [key.into(), draft.clone().into(), (draft + ":token").into()]
     }
 
     pub(super) async fn admit_items(&self, db: u32, pairs: &[Pair<'_>]) -> Outcome {
-        let (mut outcome, mut calls) = (Outcome::of(Verb::Admit), Vec::new());
-        for same_key in pairs.chunk_by(|a, b| a.0 == b.0) {
-            for covers in same_key.chunks(ITEMS_PER_CALL) {
-                let mut command = self.filter_script(ADD, covers[0].0);
-                command.arg(Vec::from_iter(covers.iter().map(|(_, item)| *item)));
-                calls.push(Call { covers, command });
+        let mut outcome = Outcome::of(Verb::Admit);
+        let by_filter = pairs.chunk_by(|a, b| a.0 == b.0);
+        let batches = Vec::from_iter(by_filter.flat_map(|it| it.chunks(ITEMS_PER_CALL)));
+        let calls = batches.iter().map(|&covers| Call {
+            covers,
+            command: addition(&self.filter_keys(covers[0].0)[..2], covers),
+        });
+        let replies = self.execute(db, calls.collect(), &mut outcome).await;
+        for (batch, reply) in batches.iter().zip(replies) {
+            let is_refused = outcome.refused.iter().any(|it| it.key == batch[0].0);
+            if reply.is_none()
+                && !is_refused
+                && let Err(Failure::Refused(cause)) = self.admit_key_by_key(db, batch).await
+            {
+                outcome.refuse_pairs(batch, &cause);
             }
         }
-        self.execute(db, calls, &mut outcome).await;
         outcome.written = (pairs.len() - outcome.refused.len()) as u64;
-        let lacking = outcome.refused.iter().map(|it| (&it.key[..], &[][..]));
-        let mut lacking = Vec::from_iter(lacking);
-        lacking.dedup();
-        self.drop_filters(db, &lacking).await;
+        for key in BTreeSet::from_iter(outcome.refused.iter().map(|it| &it.key)) {
+            self.drop_filter(db, key).await;
+        }
         outcome
     }
 
-    /// A filter that lacks an item would deny its row, and a full node still deletes.
-    async fn drop_filters(&self, db: u32, keys: &[Pair<'_>]) {
-        let mut calls = Vec::new();
-        for covers in keys.chunks(1) {
-            let command = self.filter_script(DROP, covers[0].0);
-            calls.push(Call { covers, command });
+    /// For a filter whose slot is moving. The draft comes first, since it may replace the filter.
+    /// The items are owed all the same, as a move that is broken off can lose them.
+    async fn admit_key_by_key(&self, db: u32, batch: &[Pair<'_>]) -> Result<(), Failure> {
+        let key = batch[0].0;
+        for name in self.filter_keys(key)[..2].chunks(1).rev() {
+            self.chase(db, key, &addition(name, batch)).await?;
         }
-        self.execute(db, calls, &mut Outcome::default()).await;
+        Ok(())
+    }
+
+    /// A filter that lacks an item would deny its row, and a full node still deletes. The token
+    /// goes first, so that the draft cannot take the filter's place.
+    async fn drop_filter(&self, db: u32, key: &[u8]) {
+        for name in self.filter_keys(key).iter().rev() {
+            // Should this fail too, the item's retry tries again.
+            let _ = self.chase(db, key, redis::cmd("DEL").arg(name)).await;
+        }
     }
 
     /// Says of each key whether its node has answered that it is not there.
@@ -90,6 +108,18 @@ impl Cache {
             .map(|it| *it == Some(Value::Int(0)))
             .collect()
     }
+}
+
+fn evaluation(script: &str, keys: &[Vec<u8>]) -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(script).arg(keys.len()).arg(keys);
+    command
+}
+
+fn addition(filters: &[Vec<u8>], batch: &[Pair<'_>]) -> Cmd {
+    let mut command = evaluation(ADD, filters);
+    command.arg(Vec::from_iter(batch.iter().map(|(_, item)| *item)));
+    command
 }
 
 impl<'a> Draft<'a> {
@@ -126,7 +156,7 @@ impl<'a> Draft<'a> {
     }
 
     async fn run(&self, script: &str, arguments: &[Vec<u8>]) -> Result<Value, Outcome> {
-        let mut command = self.cache.filter_script(script, self.key);
+        let mut command = evaluation(script, &self.cache.filter_keys(self.key));
         command.arg(&self.token).arg(arguments);
         let (covers, mut outcome) = (&[(self.key, &[][..])], Outcome::default());
         let calls = vec![Call { covers, command }];

@@ -4,20 +4,17 @@ use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, RedisError, Value};
-use unstale_schemas::record::Verb;
 
-use super::discover::sibling;
 use super::error::Failure;
 use super::layout::Member;
 use super::node::Node;
-use super::places::Places;
+use super::outcome::Outcome;
+use super::redirect::MOST_REDIRECTIONS;
 use super::target::Cache;
-use crate::keys::{KeyList, Pair};
+use crate::keys::KeyList;
 
 /// Keeps each command short, so that the server's other clients are served between them.
 const KEYS_PER_COMMAND: usize = 256;
-/// To a slot's owner, and on to the node that it is moving to. After that a key counts as missed.
-const MOST_REDIRECTIONS: usize = 2;
 
 /// How keys are to be deleted.
 #[derive(Clone, Copy)]
@@ -46,65 +43,6 @@ impl Manner<'_> {
 
     fn on(self, node: &Node) -> Self {
         if node.has_guard() { self } else { Self::Plain }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub key: Vec<u8>,
-    pub argument: Vec<u8>,
-    pub cause: String,
-}
-
-#[derive(Debug, Default)]
-pub struct Outcome {
-    pub verb: Verb,
-    /// How many of the keys were cached.
-    pub deleted: u64,
-    /// Entries of mirrors, items of filters, and messages.
-    pub written: u64,
-    /// Places that could not be reached.
-    pub missed: Option<Places>,
-    pub refused: Vec<Refusal>,
-    /// Some key was deleted with no guard to refuse its late fills.
-    pub is_unguarded: bool,
-}
-
-impl Outcome {
-    pub fn of(verb: Verb) -> Self {
-        Self {
-            verb,
-            ..Self::default()
-        }
-    }
-
-    pub fn miss(&mut self, places: &Places) {
-        self.missed.get_or_insert_default().add(places);
-    }
-
-    fn miss_place(&mut self, place: u16) {
-        self.missed.get_or_insert_default().insert(place);
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.deleted += other.deleted;
-        self.is_unguarded |= other.is_unguarded;
-        other.missed.inspect(|places| self.miss(places));
-        self.refused.extend(other.refused);
-    }
-
-    fn refuse(&mut self, keys: &[&[u8]], cause: &str) {
-        let pairs = keys.iter().map(|&key| (key, &[][..]));
-        self.refuse_pairs(&Vec::from_iter(pairs), cause);
-    }
-
-    pub fn refuse_pairs(&mut self, pairs: &[Pair<'_>], cause: &str) {
-        let refusals = pairs.iter().map(|(key, argument)| Refusal {
-            key: key.to_vec(),
-            argument: argument.to_vec(),
-            cause: cause.to_owned(),
-        });
-        self.refused.extend(refusals);
     }
 }
 
@@ -218,6 +156,19 @@ impl Cache {
             let replies = self.follow(member, &own, &disowned, manner, outcome).await;
             outcome.deleted += replies.iter().flatten().map(count).sum::<u64>();
         }
+        self.delete_elsewhere(member, redirected, manner, outcome)
+            .await;
+        doubtful
+    }
+
+    /// Takes keys by the address that `member` has named for them.
+    async fn delete_elsewhere(
+        &self,
+        member: &Member,
+        mut redirected: HashMap<String, Vec<&[u8]>>,
+        manner: Manner<'_>,
+        outcome: &mut Outcome,
+    ) {
         for _ in 0..MOST_REDIRECTIONS {
             for (address, keys) in std::mem::take(&mut redirected) {
                 let replies = self.follow(member, &address, &keys, manner, outcome).await;
@@ -238,7 +189,6 @@ impl Cache {
         for key in redirected.into_values().flatten() {
             outcome.miss_place(self.place_of(key));
         }
-        doubtful
     }
 
     /// Follows MOVED or ASK. Each key has two replies, of which the first is for ASKING.
@@ -250,11 +200,7 @@ impl Cache {
         manner: Manner<'_>,
         outcome: &mut Outcome,
     ) -> Option<Vec<Value>> {
-        let dialer = &self.contacts.dialer;
-        dialer.alarm.notify_one();
-        let (host, port) = address.rsplit_once(':')?;
-        let address = sibling(&from.node, host, port.parse().ok()?, dialer);
-        let node = self.contacts.reach(&address).await.ok()?;
+        let node = self.reach_named(&from.node, address).await?;
         self.enrol(&node).await;
         outcome.is_unguarded |= !node.has_guard();
         let mut pipeline = Pipeline::with_capacity(2 * keys.len());

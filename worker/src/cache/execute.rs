@@ -7,9 +7,10 @@ use redis::{Cmd, Pipeline, Value};
 use unstale_schemas::record::Verb;
 use unstale_schemas::slot::slot_of;
 
-use super::delete::Outcome;
 use super::error::Failure;
-use super::layout::{Member, OWN_KEY_PREFIX};
+use super::layout::OWN_KEY_PREFIX;
+use super::node::Node;
+use super::outcome::Outcome;
 use super::places::PLACE_COUNT;
 use super::target::Cache;
 use crate::keys::Pair;
@@ -44,12 +45,16 @@ impl Cache {
             Verb::Publish => "PUBLISH",
             _ => "HDEL",
         };
-        let calls = pairs.chunks(1).map(|covers| {
-            let mut command = redis::cmd(name);
-            command.arg(covers[0].0).arg(covers[0].1);
-            Call { covers, command }
+        let command = |(key, argument): Pair<'_>| redis::cmd(name).arg(key).arg(argument).clone();
+        let calls = pairs.chunks(1).map(|covers| Call {
+            covers,
+            command: command(covers[0]),
         });
-        for reply in self.execute(db, calls.collect(), &mut outcome).await {
+        let replies = self.execute(db, calls.collect(), &mut outcome).await;
+        for (&pair, mut reply) in pairs.iter().zip(replies) {
+            if reply.is_none() && verb == Verb::DeleteField && outcome.missed.is_some() {
+                reply = self.chase(db, pair.0, &command(pair)).await.ok();
+            }
             match (verb, reply) {
                 (Verb::Publish, Some(_)) => outcome.written += 1,
                 (_, Some(Value::Int(1))) => outcome.deleted += 1,
@@ -101,7 +106,7 @@ impl Cache {
             let mut answer = answer.map(Vec::into_iter);
             for &(index, covers) in sent {
                 let reply = answer.as_mut().map_err(|failure| failure.clone());
-                match reply.and_then(|it| self.judge(member, it.next().unwrap_or_default())) {
+                match reply.and_then(|it| self.judge(&member.node, it.next().unwrap_or_default())) {
                     Ok(reply) => replies[index] = Some(reply),
                     Err(Failure::Outage(_)) => outcome.miss(&member.places),
                     Err(Failure::Refused(cause)) => outcome.refuse_pairs(covers, &cause),
@@ -112,9 +117,9 @@ impl Cache {
     }
 
     /// A slot that has moved counts as an outage, which a replay mends once the layout is known.
-    pub fn judge(&self, member: &Member, reply: Value) -> Result<Value, Failure> {
+    pub fn judge(&self, node: &Node, reply: Value) -> Result<Value, Failure> {
         reply.extract_error().map_err(|error| {
-            let address = &member.node.address;
+            let address = &node.address;
             if error.redirect_node().is_some() || error.code() == Some("TRYAGAIN") {
                 self.contacts.dialer.alarm.notify_one();
                 return Failure::Outage(format!("{address}: a slot is moving"));
@@ -128,7 +133,7 @@ impl Cache {
                     "{address}: NOPERM {}; allow the account this command and key",
                     error.detail().unwrap_or_default()
                 )),
-                _ => member.node.judge(&error),
+                _ => node.judge(&error),
             }
         })
     }

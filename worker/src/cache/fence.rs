@@ -9,8 +9,8 @@ use md5::{Digest, Md5};
 use redis::Value;
 use unstale_schemas::view::Command;
 
-use super::delete::Outcome;
 use super::execute::Call;
+use super::outcome::Outcome;
 use super::target::Cache;
 use crate::keys::Pair;
 
@@ -35,6 +35,11 @@ pub struct Fence {
 }
 
 impl Cache {
+    fn fence_of(&self, (key, member): Pair<'_>) -> String {
+        let digest = Md5::new().chain_update(key).chain_update(member).finalize();
+        self.beside(key, &format!("fence:{digest:x}"))
+    }
+
     /// `None` for an entry that `outcome` now has as missed or refused.
     pub async fn take_fences(
         &self,
@@ -45,9 +50,7 @@ impl Cache {
         let token = fastrand::u128(..).to_string();
         let (mut names, mut calls) = (Vec::new(), Vec::new());
         for covers in entries.chunks(1) {
-            let (key, member) = covers[0];
-            let digest = Md5::new().chain_update(key).chain_update(member).finalize();
-            let name = self.beside(key, &format!("fence:{digest:x}"));
+            let name = self.fence_of(covers[0]);
             let mut command = redis::cmd("EVAL");
             command.arg(TAKE).arg(1).arg(&name).arg(&token);
             calls.push(Call { covers, command });
@@ -85,5 +88,20 @@ impl Cache {
         }
         let replies = self.execute(db, calls, outcome).await.into_iter();
         replies.map(|it| Some(it? == Value::Int(1))).collect()
+    }
+
+    /// Removes entries without taking their fences, which a full node would refuse. Any fence that
+    /// stands goes first, so that its holder reads again. This may undo a newer write, so the
+    /// caller must have the entries written again.
+    pub async fn remove_unfenced(&self, db: u32, entries: &[Pair<'_>], removals: Vec<Command>) {
+        let mut calls = Vec::new();
+        for (covers, (name, arguments)) in entries.chunks(1).zip(removals) {
+            let commands = [
+                redis::cmd("DEL").arg(self.fence_of(covers[0])).clone(),
+                redis::cmd(name).arg(covers[0].0).arg(arguments).clone(),
+            ];
+            calls.extend(commands.map(|command| Call { covers, command }));
+        }
+        self.execute(db, calls, &mut Outcome::default()).await;
     }
 }

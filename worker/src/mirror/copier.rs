@@ -9,7 +9,7 @@ use unstale_schemas::mapping::Rule;
 use unstale_schemas::pattern::printable;
 use unstale_schemas::record::Verb;
 use unstale_schemas::sql::{Answer, Databases, Fault};
-use unstale_schemas::view::{Candidate, Command, Entry, View};
+use unstale_schemas::view::{Candidate, Command, Entry, View, removal};
 
 use super::tables::Known;
 use crate::cache::{Cache, Outcome};
@@ -121,6 +121,20 @@ impl<'a> Copier<'a> {
         outcome
     }
 
+    /// Removes the entries that were refused, so that none is read with its old value until its
+    /// retry succeeds. A full cache still deletes.
+    pub(super) async fn withdraw_refused(&self, outcome: &Outcome) {
+        let refused = outcome.refused.iter();
+        let entries = Vec::from_iter(refused.map(|it| (&it.key[..], &it.argument[..])));
+        for entries in entries.chunks(ENTRIES_PER_READ) {
+            let removals = entries.iter().map(|(_, member)| removal(self.rule, member));
+            let removals = removals.collect();
+            (self.cache)
+                .remove_unfenced(self.db(), entries, removals)
+                .await;
+        }
+    }
+
     /// Leaves in `batch` the entries that must be read again.
     async fn attempt(
         &self,
@@ -144,7 +158,8 @@ impl<'a> Copier<'a> {
         for (entry, fence) in batch.iter().zip(&fences) {
             let commands = found.remove(entry).map(|it| self.with_lifetime(it));
             has_rows.push(commands.is_some());
-            writes.push((fence, commands.unwrap_or_else(|| view.removal(entry))));
+            let removal = || vec![removal(self.rule, &entry.member)];
+            writes.push((fence, commands.unwrap_or_else(removal)));
         }
         let stood = (self
             .cache

@@ -126,7 +126,9 @@ impl Mirrors {
                 tables: &tables,
                 databases: &*self.databases,
             };
-            return Ok(copier.refresh(table, entries).await);
+            let outcome = copier.refresh(table, entries).await;
+            copier.withdraw_refused(&outcome).await;
+            return Ok(outcome);
         }
         Ok(Outcome::of(verb))
     }

@@ -263,6 +263,7 @@ impl Listener for Bookkeeper<'_> {
 
     async fn step(&mut self, outcome: Outcome, bookmark: Option<&Bookmark>) -> Result<(), Stop> {
         self.rows = bookmark.map_or(0, |bookmark| bookmark.rows);
+        self.copier.withdraw_refused(&outcome).await;
         let (cache, db) = (self.copier.cache, self.copier.db());
         let settled = self
             .shortfall

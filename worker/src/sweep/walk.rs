@@ -122,7 +122,7 @@ impl<'a> Walk<'a> {
             .unwrap_or_default()
         {
             Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok((0, Vec::new())),
-            reply => node.read(self.cache.judge(self.member, reply)?),
+            reply => node.read(self.cache.judge(node, reply)?),
         }
     }
 }
