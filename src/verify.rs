@@ -30,13 +30,11 @@ pub async fn against_sources(
 ) -> Result<Verdict> {
     let answers = join_all(sources.iter().map(|it| inspect(it, mappings, log))).await;
     let (mut inventories, mut outage) = (Vec::new(), None);
-    let has_queries = mappings.rules().iter().any(|rule| rule.reads_database());
     for (source, answer) in sources.iter().zip(answers) {
         inventories.push(match answer {
             Ok(inventory) => inventory,
-            // Another tool's topics can be read without MySQL, unless a rule queries it.
-            Err(error) if source.foreign.is_some() && (error.is_outage() || !has_queries) => {
-                return Ok(Verdict::Sound);
+            Err(error) if let Some(foreign) = &source.foreign => {
+                return without_mysql(&source.name, foreign, mappings, &error);
             }
             Err(error) if error.is_outage() => {
                 outage = Some(format!("source `{}`: {error}", source.name));
@@ -51,6 +49,27 @@ pub async fn against_sources(
         Some(cause) if problems.iter().all(Problem::is_warning) => Verdict::SoundSoFar(cause),
         Some(cause) => Verdict::Open(cause),
     })
+}
+
+/// Another tool's topics are read through an outage, since a table is swept once its definition
+/// arrives. A refusal does not pass by itself.
+fn without_mysql(
+    source: &str,
+    foreign: &Foreign,
+    mappings: &Mappings,
+    error: &unstale_ingest::Error,
+) -> Result<Verdict> {
+    let has_queries = mappings.rules().iter().any(|rule| rule.reads_database());
+    match (has_queries, foreign.needs_definitions) {
+        _ if error.is_outage() => Ok(Verdict::Sound),
+        (false, false) => Ok(Verdict::Sound),
+        (true, _) => bail!("source `{source}`: {error}"),
+        (false, true) => bail!(
+            "source `{source}`: {error}. Without the tables' definitions, keys stay stale that \
+             come from ZEROFILL, UTF-16 or UTF-32 columns, or from cascades. If the mapped \
+             tables have none of those, kafka.without_definitions = true starts all the same"
+        ),
+    }
 }
 
 /// For a worker, which never talks to MySQL.

@@ -38,6 +38,8 @@ pub struct SourceOptions {
 pub struct Foreign {
     pub format: Format,
     pub topics: ForeignTopics,
+    /// Otherwise the operator vouches that the messages alone give every key.
+    pub needs_definitions: bool,
     /// Reads from their ends on, beside the pipeline, and commits nothing.
     pub only_observes: bool,
 }

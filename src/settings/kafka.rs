@@ -19,6 +19,7 @@ pub struct KafkaText {
     topic: Option<Spanned<String>>,
     read: Option<Spanned<Vec<Spanned<String>>>>,
     format: Option<Spanned<Format>>,
+    without_definitions: Option<Spanned<bool>>,
     #[serde(default)]
     pub columns: Columns,
     partitions: Option<Spanned<u32>>,
@@ -78,11 +79,16 @@ impl KafkaText {
     pub fn foreign(&self, document: &Document, sources: usize) -> Result<Option<Foreign>> {
         let format = self.format.as_ref().map(|it| *it.get_ref());
         let format = format.unwrap_or_default();
+        let needs_definitions = (self.without_definitions.as_ref()).is_none_or(|it| !it.get_ref());
         let globs = self.read.as_ref().map_or(&[][..], |it| it.get_ref());
         if globs.is_empty() {
             if format != Format::Canal {
                 let cause = "`format` is that of the topics in `read`; list them, or remove it";
                 document.refuse(&self.format, cause)?;
+            }
+            if !needs_definitions {
+                let cause = "`without_definitions` is for the topics in `read`; remove it";
+                document.refuse(&self.without_definitions, cause)?;
             }
             return Ok(None);
         }
@@ -109,6 +115,7 @@ impl KafkaText {
         Ok(Some(Foreign {
             format,
             topics,
+            needs_definitions,
             only_observes: false,
         }))
     }

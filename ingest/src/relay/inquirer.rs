@@ -7,13 +7,13 @@ use std::{
 };
 
 use tokio::task::JoinSet;
-use unstale_schemas::{mapping::Mappings, table::TableName};
+use unstale_schemas::{foreign::Format, mapping::Mappings, sql::qualified, table::TableName};
 
 use crate::{
     catalog::Catalog,
     context::Context,
     error::{Error, Result},
-    mysql::{Endpoint, Lookup},
+    mysql::{Connection, Endpoint, Lookup},
 };
 
 /// How soon a definition is read again after rows were decoded with it.
@@ -26,14 +26,20 @@ const REFUSED_INTERVAL: Duration = Duration::from_secs(60);
 /// The longest that changes wait for one table's definition.
 const URGENT_WAIT: Duration = Duration::from_secs(2);
 
+/// Each column that has a default, with its text.
+type Defaults = Vec<(String, String)>;
+
 struct Answer {
     family: BTreeMap<TableName, Lookup>,
+    defaults: BTreeMap<TableName, Defaults>,
     has_partial_images: bool,
 }
 
 pub(super) struct Inquirer {
     context: Arc<Context>,
     pub has_partial_images: bool,
+    /// Asked for only when the tool is Debezium.
+    pub defaults: BTreeMap<TableName, Defaults>,
     /// Rises whenever an answer has been news.
     pub revision: u64,
     used: BTreeSet<TableName>,
@@ -43,7 +49,7 @@ pub(super) struct Inquirer {
     next: Instant,
     next_for_all: Instant,
     /// Whether the last question failed.
-    has_failed: bool,
+    pub has_failed: bool,
 }
 
 impl Inquirer {
@@ -51,6 +57,7 @@ impl Inquirer {
         Self {
             context,
             has_partial_images: false,
+            defaults: BTreeMap::new(),
             revision: 0,
             used: BTreeSet::new(),
             running: JoinSet::new(),
@@ -135,11 +142,16 @@ impl Inquirer {
     fn take(&mut self, answer: Result<Answer>, catalog: &mut Catalog) -> Result<()> {
         let source = self.context.source();
         match answer {
-            Ok(answer) => {
+            Ok(mut answer) => {
                 if std::mem::take(&mut self.has_failed) {
                     tracing::info!(source, "MySQL gives the tables' definitions again");
                 }
-                let differs = self.has_partial_images != answer.has_partial_images;
+                let mut differs = self.has_partial_images != answer.has_partial_images;
+                for name in answer.family.keys() {
+                    let defaults = answer.defaults.remove(name);
+                    differs |= self.defaults.remove(name) != defaults;
+                    (self.defaults).extend(defaults.map(|it| (name.clone(), it)));
+                }
                 self.has_partial_images = answer.has_partial_images;
                 self.revision += u64::from(catalog.learn(answer.family)? || differs);
             }
@@ -176,9 +188,29 @@ async fn ask(
     }
     let family = server.family(names, |_| false).await?;
     let [image] = server.row("SELECT @@global.binlog_row_image").await?;
+    let mut defaults = BTreeMap::new();
+    if (context.options.foreign.as_ref()).is_some_and(|it| it.format == Format::Debezium) {
+        for (name, _) in family.iter().filter(|(_, it)| it.definition().is_some()) {
+            let found = read_defaults(&mut server, name).await;
+            defaults.extend(found.map(|it| (name.clone(), it)));
+        }
+    }
     server.close().await;
     Ok(Answer {
         family,
+        defaults,
         has_partial_images: !image.starts_with("FULL"),
     })
+}
+
+/// `None` if the table has just gone, or the server has.
+async fn read_defaults(server: &mut Connection, name: &TableName) -> Option<Defaults> {
+    const MOST_COLUMNS: usize = 4096;
+    let sql = format!("SHOW COLUMNS FROM {}", qualified(name));
+    let answer = server.answer(&sql, MOST_COLUMNS).await.ok()?;
+    let columns = answer.rows.iter().filter_map(|row| {
+        let text = |at: usize| Some(String::from_utf8_lossy(row.get(at)?.as_ref()?).into_owned());
+        text(0).zip(text(4))
+    });
+    (!answer.is_cut).then(|| columns.collect())
 }

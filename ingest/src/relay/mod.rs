@@ -4,6 +4,7 @@
 //! The foreign offsets move only past what is durably in the log.
 
 mod inquirer;
+mod outlet;
 mod translate;
 
 use std::{
@@ -52,6 +53,7 @@ pub(crate) async fn run(
         context.set_readiness(Ok(()));
         while !stop.is_cancelled() && group.is_chosen().await? {
             relay.turn().await?;
+            context.set_readiness(relay.readiness());
         }
         relay.checkpoint().await?;
         context.metrics.active.set(0);
@@ -142,6 +144,19 @@ impl Relay {
         Ok(())
     }
 
+    /// No message tells of ZEROFILL, of a wide character set or of a cascade, so keys may be stale
+    /// until a definition arrives and the table is swept.
+    fn readiness(&self) -> Result<(), String> {
+        let foreign = self.context.options.foreign.as_ref();
+        match self.translator.awaited_definition() {
+            Some(name) if foreign.is_some_and(|it| it.needs_definitions) => Err(format!(
+                "MySQL has not defined {name}, so some of its keys may be stale until it does; \
+                 bring MySQL back, or give the source's account SELECT on the table"
+            )),
+            _ => Ok(()),
+        }
+    }
+
     async fn checkpoint(&mut self) -> Result<()> {
         let (log, source) = (&self.context.log, self.context.source());
         let caught_up_to = self.reader.caught_up_to();
@@ -160,7 +175,7 @@ impl Relay {
         log.store().put_many(&entries.collect::<Vec<_>>()).await?;
         self.reader.commit().await?;
 
-        if let Some(at) = caught_up_to {
+        if let Some(at) = caught_up_to.filter(|_| self.readiness().is_ok()) {
             let published_ms = now_ms().saturating_sub(at.elapsed().as_millis() as u64);
             // The age of its latest changes shows how far the tool itself is behind.
             let newest_ms = self.translator.newest_ms.take();

@@ -6,37 +6,28 @@ use std::{
 };
 
 use unstale_schemas::{
-    canal::{Cell, Change},
-    foreign::{Declared, Decoded, Decoder, Definition, Format, Notice, Rows, Unreadable, Value},
+    foreign::{Declared, Decoder, Definition, Format, Notice, Nulls, Rows, Unreadable},
     mapping::Mappings,
     now_ms,
     record::{DeadLetter, Header, Kind, Subject, encode},
-    table::{Column, TableName},
+    table::TableName,
 };
 use unstale_transport::{ForeignMessage, Topic};
 
-use super::inquirer::Inquirer;
+use super::{inquirer::Inquirer, outlet::Outlet};
 use crate::{
     catalog::{Catalog, Reason},
     context::Context,
     error::Result,
     message::Message,
-    options::Columns,
+    mysql::Lookup,
     position::Position,
-    row::{ColumnLayout, Layout, RowKind},
     statement::Query,
-    stream::{Batch, Output, Routing},
+    stream::Batch,
 };
 
 /// The times of changes are cut to whole seconds.
 const TIME_GRAIN_MS: u64 = 1000;
-
-/// How one table's rows are read, and where they go.
-struct Outlet {
-    decoder: Decoder,
-    /// With the catalog's revision when it was made.
-    routing: Option<(Routing, Layout, u64)>,
-}
 
 pub(super) struct Translator {
     context: Arc<Context>,
@@ -170,10 +161,23 @@ impl Translator {
                 has_partial_images: self.inquirer.has_partial_images,
             }
         });
-        Outlet {
-            decoder: Decoder::new(definition),
-            routing: None,
-        }
+        let rules = (self.catalog.mappings()).rules_for(self.context.source(), name);
+        let minded = rules.flat_map(|(rule, _)| rule.minds_null_in());
+        let nulls = Nulls {
+            defaults: self.inquirer.defaults.get(name).cloned(),
+            minded: minded.map(str::to_owned).collect(),
+        };
+        Outlet::new(Decoder::new(definition).with_nulls(nulls))
+    }
+
+    /// A table whose rows have passed without a definition, and whose sweep still waits for one.
+    pub fn awaited_definition(&self) -> Option<&TableName> {
+        self.undefined.iter().find(|name| {
+            match self.catalog.entry(name).map(|entry| &entry.lookup) {
+                Some(Lookup::Missing) => self.inquirer.has_failed,
+                lookup => lookup == Some(&Lookup::Forbidden),
+            }
+        })
     }
 
     async fn statement(&mut self, database: &str, sql: &str) -> Result<()> {
@@ -246,79 +250,4 @@ impl Translator {
 
 fn lane(message: &ForeignMessage) -> String {
     format!("{}/{}", message.topic, message.partition)
-}
-
-impl Outlet {
-    fn send(&mut self, rows: &Rows<'_>, batch: &mut Batch, catalog: &mut Catalog) -> Result<()> {
-        let name = &rows.table;
-        if self.decoder.prepare(rows) {
-            self.routing = None;
-            if catalog.entry(name).and_then(|it| it.definition()).is_none() {
-                let columns = self.decoder.columns();
-                let columns = columns.map(|it| Column::new(&it.name, &it.mysql_type));
-                catalog.assume(name, columns.collect())?;
-            }
-        }
-        self.routing.take_if(|it| it.2 != catalog.revision);
-        let (routing, layout, _) = self.routing.get_or_insert_with(|| {
-            let columns = self.decoder.columns().map(|it| ColumnLayout {
-                name: it.name.clone(),
-                mysql_type: it.mysql_type.clone(),
-                charset: it.charset.clone(),
-                is_virtual: false,
-            });
-            let columns = columns.collect();
-            let layout = Layout { columns };
-            let routing = Routing::new(&layout, name, catalog, Columns::Mapped);
-            (routing, layout, catalog.revision)
-        });
-        let kind = match rows.change {
-            Change::Insert => RowKind::Insert,
-            Change::Update => RowKind::Update,
-            Change::Delete => RowKind::Delete,
-        };
-        let mut output = Output {
-            batch,
-            catalog,
-            event_ms: rows.event_ms.unwrap_or_else(now_ms),
-            hides_cascades: true,
-        };
-        for row in &rows.rows {
-            let Decoded { values, changed } = self.decoder.decode(rows, row, &routing.wanted);
-            for (pair, at) in values.iter().zip(&routing.wanted) {
-                note_lost_text(pair, name, &layout.columns[*at], output.catalog);
-            }
-            let image = |side: usize| values.iter().map(|it| it[side].cell()).collect();
-            let (mut before, mut after): (Vec<Cell>, Vec<Cell>) = (image(0), image(1));
-            let differs = |slot: usize| changed.binary_search(&routing.wanted[slot]).is_ok();
-            let listed = if routing.needs_changed() {
-                &changed[..]
-            } else {
-                &[]
-            };
-            routing.send(
-                kind,
-                [&mut before, &mut after],
-                differs,
-                listed,
-                &mut output,
-            );
-        }
-        Ok(())
-    }
-}
-
-/// A lost value's keys are swept, and the sweep must reach past the separators in it.
-fn note_lost_text(
-    values: &[Value],
-    name: &TableName,
-    column: &ColumnLayout,
-    catalog: &mut Catalog,
-) {
-    for value in values {
-        if let (Value::Lost(text), Some(entry)) = (value, catalog.entry(name)) {
-            let found = (entry.watched(&column.name, &column.mysql_type)).among(text.as_bytes());
-            catalog.note_separators(name, &column.name, found);
-        }
-    }
 }

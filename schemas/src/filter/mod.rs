@@ -105,6 +105,11 @@ impl Chain {
         (self.apply(State::Known, &mut text, 0) == State::Known).then_some(text)
     }
 
+    /// Whether it gives a NULL a text, where that otherwise names no key.
+    pub fn has_default(&self) -> bool {
+        self.0.iter().any(|it| matches!(it, Filter::Default(_)))
+    }
+
     /// Whether the letters of the input come out as they were typed.
     pub fn keeps_case(&self) -> bool {
         let changes = |it: &Filter| matches!(it, Filter::Lower | Filter::Upper);

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::field::{Authority, Field, Value};
 use super::json::{Object, Text, Token};
-use super::{Flaw, Format, Notice, Row, Rows};
+use super::notice::{Flaw, Format, Notice, Row, Rows};
 use crate::canal::Change;
 use crate::table::TableName;
 use crate::value::ColumnType;

@@ -3,10 +3,11 @@
 
 use std::collections::HashMap;
 
-use super::field::{Authority, Declared, Field, Value};
+use super::field::{Authority, ColumnDefault, Declared, Field, Value};
 use super::json::Token;
+use super::notice::{Format, Row, Rows};
 use super::text::is_clock;
-use super::{Format, Row, Rows, canal, debezium};
+use super::{canal, debezium, maxwell};
 use crate::canal::Change;
 use crate::table::{MAX_COLUMNS, same_name};
 use crate::value::FIGURES;
@@ -20,9 +21,19 @@ pub struct Definition {
     pub has_partial_images: bool,
 }
 
+/// What it takes to make up for the defaults that Debezium writes in place of NULL.
+#[derive(Debug, Default)]
+pub struct Nulls {
+    /// Each column that has a default, with its text. `None` if MySQL has not told.
+    pub defaults: Option<Vec<(String, String)>>,
+    /// The columns in which a NULL names keys of its own.
+    pub minded: Vec<String>,
+}
+
 #[derive(Debug, Default)]
 pub struct Decoder {
     definition: Option<Definition>,
+    nulls: Nulls,
     /// The JSON that `fields` were made with.
     description: Option<String>,
     fields: Vec<Field>,
@@ -45,6 +56,10 @@ impl Decoder {
             definition,
             ..Self::default()
         }
+    }
+
+    pub fn with_nulls(self, nulls: Nulls) -> Self {
+        Self { nulls, ..self }
     }
 
     /// Each column's name and type.
@@ -89,7 +104,7 @@ impl Decoder {
         if self.fields.len() < MAX_COLUMNS {
             let name = field.column.name.to_lowercase();
             self.positions.insert(name, self.fields.len());
-            self.fields.push(field);
+            self.fields.push(self.nulls.applied_to(field));
         }
     }
 
@@ -111,7 +126,7 @@ impl Decoder {
                     Some(at) if WIDENING[rank..].iter().any(|it| self.fields[at].is(it)) => {
                         continue;
                     }
-                    Some(at) => self.fields[at] = guess(),
+                    Some(at) => self.fields[at] = self.nulls.applied_to(guess()),
                     None => self.add(guess()),
                 }
                 has_changed = true;
@@ -149,25 +164,37 @@ impl Decoder {
                 }
             }
         }
-        let mut changed = Vec::new();
-        if is_update {
-            let differs = |at: &usize| images[*at][0].is_none() || images[*at][0] != images[*at][1];
-            changed.extend((0..images.len()).filter(differs));
-            // The binlog holds no update that changes nothing.
-            if changed.is_empty() || has_strangers {
-                changed = (0..images.len()).collect();
-            }
-        }
+        let changed = match is_update {
+            true => self.changed(rows.format, &images, has_strangers),
+            false => Vec::new(),
+        };
         let read = |&at: &usize| {
             let (field, [old, new]) = (&self.fields[at], images[at]);
-            let after = field.read(rows.format, new);
+            let after = read(field, rows.format, new);
             match old == new {
                 true => [after.clone(), after],
-                false => [field.read(rows.format, old), after],
+                false => [read(field, rows.format, old), after],
             }
         };
         let values = wanted.iter().map(read).collect();
         Decoded { values, changed }
+    }
+
+    fn changed(
+        &self,
+        format: Format,
+        images: &[[Option<&str>; 2]],
+        has_strangers: bool,
+    ) -> Vec<usize> {
+        let mut changed = Vec::from_iter(0..images.len());
+        let differs = |&[old, new]: &[Option<&str>; 2]| old.is_none() || old != new;
+        // The binlog holds no update that changes nothing.
+        if !has_strangers && images.iter().any(differs) {
+            changed.retain(|&at| {
+                differs(&images[at]) || may_hide_null(&self.fields[at], format, images[at][1])
+            });
+        }
+        changed
     }
 
     fn is_key(&self, rows: &Rows<'_>, name: &str) -> bool {
@@ -184,4 +211,36 @@ impl Decoder {
             || row.old.0.is_empty()
             || row.image.0.len() < self.fields.len() && only_key()
     }
+}
+
+impl Nulls {
+    fn applied_to(&self, mut field: Field) -> Field {
+        let name = &field.column.name;
+        field.minds_null = self.minded.iter().any(|it| same_name(it, name));
+        if let Some(defaults) = &self.defaults {
+            let own = defaults.iter().find(|(it, _)| same_name(it, name));
+            field.default = own.map_or(ColumnDefault::Null, |it| ColumnDefault::Text(it.1.clone()));
+        }
+        field
+    }
+}
+
+/// `None` is a column that the message leaves out.
+fn read<'a>(field: &Field, format: Format, json: Option<&'a str>) -> Value<'a> {
+    let value = match (json, format) {
+        (None, _) => Value::LOST,
+        (Some(json), Format::Canal) => canal::value(field, Token::of(json)),
+        (Some(json), Format::Debezium) => debezium::value(field, Token::of(json)),
+        (Some(json), Format::Maxwell) => maxwell::value(field, json),
+    };
+    match field.vet(value, format) {
+        Value::Exact(text) if field.minds_null && may_hide_null(field, format, json) => {
+            Value::Lost(text)
+        }
+        value => value,
+    }
+}
+
+fn may_hide_null(field: &Field, format: Format, json: Option<&str>) -> bool {
+    format == Format::Debezium && json.is_some_and(|json| debezium::may_hide_null(field, json))
 }

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use super::debezium::Encoding;
-use super::json::{Token, as_mysql_prints};
+use super::json::as_mysql_prints;
+use super::notice::Format;
 use super::text::{plain_decimal, with_precision};
-use super::{Format, canal, debezium, maxwell};
 use crate::canal::Cell;
 use crate::pattern::Pattern;
 use crate::value::ColumnType;
@@ -54,13 +53,34 @@ pub(super) enum Authority {
     Nobody,
 }
 
+/// How Debezium's schema says that a column's values are written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Encoding {
+    pub literal: String,
+    /// The last part of the logical type's name.
+    pub logical: String,
+    pub scale: Option<usize>,
+    /// The JSON that may be written in place of NULL.
+    pub stand_in: Option<String>,
+}
+
+/// A column's DEFAULT, as MySQL shows it.
+#[derive(Debug)]
+pub(super) enum ColumnDefault {
+    Unknown,
+    Null,
+    Text(String),
+}
+
 #[derive(Debug)]
 pub(super) struct Field {
     pub column: Declared,
     pub authority: Authority,
     pub column_type: ColumnType,
-    /// What Debezium's schema says.
     pub encoding: Option<Encoding>,
+    pub default: ColumnDefault,
+    /// Some rule names other keys for a NULL than for any value.
+    pub minds_null: bool,
     shape: OnceLock<Pattern>,
 }
 
@@ -71,6 +91,8 @@ impl Field {
             column,
             authority,
             encoding: None,
+            default: ColumnDefault::Unknown,
+            minds_null: false,
             shape: OnceLock::new(),
         }
     }
@@ -97,14 +119,8 @@ impl Field {
         inside.split([',', ')']).next()?.trim().parse().ok()
     }
 
-    /// `None` is a column that the message leaves out.
-    pub fn read<'a>(&self, format: Format, json: Option<&'a str>) -> Value<'a> {
-        let value = match (json, format) {
-            (None, _) => Value::LOST,
-            (Some(json), Format::Canal) => canal::value(self, Token::of(json)),
-            (Some(json), Format::Debezium) => debezium::value(self, Token::of(json)),
-            (Some(json), Format::Maxwell) => maxwell::value(self, json),
-        };
+    /// Holds what a format has made of a value against the column's definition.
+    pub fn vet<'a>(&self, value: Value<'a>, format: Format) -> Value<'a> {
         match value {
             Value::Null if !self.column.nullable => Value::LOST,
             Value::Exact(text) => self.checked(text, format),
@@ -117,7 +133,7 @@ impl Field {
         let text = match &self.column_type {
             ColumnType::Text if self.is("json") => {
                 let lost = || Value::Lost(format!("{text}: ").into());
-                return as_mysql_prints(&text, format)
+                return as_mysql_prints(&text, format == Format::Canal)
                     .map_or_else(lost, |it| Value::Exact(it.into()));
             }
             ColumnType::Text if self.is_garbled(&text) => return Value::Lost(text),

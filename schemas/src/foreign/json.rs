@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::Format;
 use super::text::{from_base64, is_clock};
 pub(super) use crate::canal::Text;
 use crate::table::MAX_COLUMNS;
@@ -63,7 +62,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Object<'a> {
 
 /// A JSON column's document as MySQL prints it. `None` if a tool may have printed one of its values
 /// otherwise: a double in Java's notation, a date without its microseconds, or bytes.
-pub(super) fn as_mysql_prints(document: &str, format: Format) -> Option<String> {
+pub(super) fn as_mysql_prints(document: &str, keeps_doubles: bool) -> Option<String> {
     let mut rest = serde_json::from_str::<&RawValue>(document).ok()?.get();
     let mut printed = String::with_capacity(rest.len());
     while let Some(first) = rest.bytes().next() {
@@ -84,8 +83,8 @@ pub(super) fn as_mysql_prints(document: &str, format: Format) -> Option<String> 
                 let number = &rest[..rest.find(|it| !is_figure(it)).unwrap_or(rest.len())];
                 let is_doubtful = match number.contains('.') {
                     true => number.len() > 15,
-                    // The others' binlog library writes a whole double from 10^7 up as an integer.
-                    false => format != Format::Canal && number.trim_start_matches('-').len() > 7,
+                    // A binlog library may write a whole double from 10^7 up as an integer.
+                    false => !keeps_doubles && number.trim_start_matches('-').len() > 7,
                 };
                 if is_doubtful || number.contains(['e', 'E']) {
                     return None;

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::field::{Authority, Field, Value};
 use super::json::{Object, Text, Token};
+use super::notice::{Flaw, Format, Notice, Row, Rows};
 use super::text::{from_base64, from_bytes, is_clock};
-use super::{Flaw, Format, Notice, Row, Rows};
 use crate::canal::Change;
 use crate::table::TableName;
 use crate::value::ColumnType;

@@ -69,6 +69,10 @@ impl Test {
         }
     }
 
+    pub(super) fn admits_null(&self) -> bool {
+        self.holds(None, false)
+    }
+
     /// Finds a value that the column can never hold.
     pub(super) fn misfit(&self, table: &Table, file: &SourceFile) -> Option<Problem> {
         let column_type = ColumnType::parse(&table.column(&self.column)?.mysql_type);

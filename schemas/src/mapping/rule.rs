@@ -298,6 +298,22 @@ impl Rule {
         columns.is_some_and(|columns| columns.iter().any(gives))
     }
 
+    /// The columns in which a NULL can lead to a key that some other value does not.
+    pub fn minds_null_in(&self) -> Vec<&str> {
+        let actions = self.actions.iter().map(Action::templates);
+        let templates = actions.flat_map(|(key, argument)| [key].into_iter().chain(argument));
+        let templates = self.templates.iter().chain(templates);
+        let placeholders = templates.flat_map(|it| it.get_ref().placeholders());
+        let defaulted = placeholders.filter(|it| it.filters.has_default());
+        let mut columns = Vec::from_iter(defaulted.map(|it| it.name.as_str()));
+        if let Some(lookup) = self.lookup.as_ref().filter(|_| !columns.is_empty()) {
+            columns.extend(lookup.query.get_ref().parameters());
+        }
+        let tests = self.tests.iter().filter(|it| it.admits_null());
+        columns.extend(tests.map(|it| it.column.as_str()));
+        columns
+    }
+
     /// Whether any of these columns has a part in its templates, `where` or lookup.
     pub fn uses_any(&self, columns: &[String]) -> bool {
         let is_used = |name: &String| self.inputs.iter().any(|it| same_name(&it.name, name));

@@ -1,6 +1,7 @@
 //! Workers that read another tool's topics, with no reader of ours.
 
 mod debezium;
+mod doubts;
 mod pipeline;
 mod recorded;
 
@@ -25,7 +26,9 @@ fn deploy(mysql: &MySql, cache: &Redis, mapping: &str, format: &str, glob: &str)
 /// Gives the deployment a password that MySQL refuses.
 fn without_mysql(deployment: Deployment, mysql: &MySql) -> Deployment {
     let url = mysql.url().replace(MySql::PASSWORD, "wrong");
-    deployment.with(&format!("source.url = '{url}'"))
+    deployment.with(&format!(
+        "source.url = '{url}'\nkafka.without_definitions = true"
+    ))
 }
 
 /// Waits until the worker has dealt with all that the topics hold now.

@@ -1,21 +1,14 @@
-//! Debezium's messages, with or without their schemas. Without one, values are taken to be in the
-//! connector's default encodings, and are lost wherever they could be in another.
-
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+//! Debezium's values. Without a schema they are taken to be in the connector's default encodings,
+//! and are lost wherever they could be in another.
 
 use num_bigint::BigInt;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::field::{Authority, Field, Value};
-use super::json::{Object, Text, Token};
-use super::text::{datetime, from_base64, from_bytes, is_clock, plain_decimal};
-use super::{Flaw, Format, Notice, Row, Rows};
-use crate::canal::Change;
-use crate::table::TableName;
-use crate::value::{ColumnType, FIGURES};
+use crate::foreign::field::{Authority, ColumnDefault, Encoding, Field, Value};
+use crate::foreign::json::Token;
+use crate::foreign::text::{datetime, from_base64, from_bytes, is_clock, plain_decimal};
+use crate::value::ColumnType;
 
 /// What stands for a value that the binlog left out, as text and as bytes.
 const UNAVAILABLE: [&str; 2] = [
@@ -26,172 +19,7 @@ const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// Enough for the 65 digits of a DECIMAL.
 const MAX_DECIMAL_BYTES: usize = 32;
 
-/// A payload, or a payload and its schema.
-#[derive(Deserialize)]
-struct Message<'a> {
-    #[serde(borrow)]
-    schema: Option<&'a RawValue>,
-    #[serde(borrow)]
-    payload: Option<Box<Message<'a>>>,
-    #[serde(borrow)]
-    op: Option<Text<'a>>,
-    #[serde(borrow)]
-    before: Option<Object<'a>>,
-    #[serde(borrow)]
-    after: Option<Object<'a>>,
-    source: Option<Source>,
-    ddl: Option<String>,
-    #[serde(rename = "databaseName")]
-    database_name: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Source {
-    db: Option<String>,
-    table: Option<String>,
-    ts_ms: Option<u64>,
-    #[serde(default)]
-    snapshot: serde_json::Value,
-}
-
-impl Source {
-    fn table(self) -> Option<TableName> {
-        Some(TableName::new(self.db?, self.table?))
-    }
-
-    fn is_snapshot(&self) -> bool {
-        let flag = &self.snapshot;
-        flag == true || flag.as_str().is_some_and(|text| text != "false")
-    }
-}
-
-/// A tombstone, a heartbeat or a transaction's marker, which have no other fields.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-#[allow(dead_code, reason = "only the names of the fields matter")]
-struct Aside {
-    schema: Option<IgnoredAny>,
-    payload: Option<Box<Aside>>,
-    ts_ms: Option<IgnoredAny>,
-    status: Option<String>,
-    id: Option<String>,
-    event_count: Option<IgnoredAny>,
-    data_collections: Option<IgnoredAny>,
-}
-
-pub(super) fn parse(text: &str) -> Result<Notice<'_>, Flaw> {
-    let mut message: Message = serde_json::from_str(text)?;
-    let description = message.schema.map_or("", RawValue::get);
-    if let Some(payload) = message.payload.take() {
-        message = *payload;
-    }
-    let Some(source) = message.source else {
-        let aside = serde_json::from_str::<Aside>(text).ok();
-        return aside.map(|_| Notice::Nothing).ok_or(Flaw::Lacks("source"));
-    };
-    if let Some(sql) = message.ddl {
-        let database = message.database_name.unwrap_or_default();
-        // A snapshot sets the server's character set, and then drops and creates every table.
-        return Ok(match source.is_snapshot() {
-            true if sql.starts_with("SET ") => Notice::Snapshot,
-            true => Notice::Nothing,
-            false => Notice::Statement { database, sql },
-        });
-    }
-    let event_ms = source.ts_ms.filter(|_| !source.is_snapshot());
-    let table = source.table().ok_or(Flaw::Lacks("source.table"))?;
-    let (change, image, old) = match &*message.op.ok_or(Flaw::Lacks("op"))?.0 {
-        "c" | "r" => (Change::Insert, message.after, None),
-        "u" => (Change::Update, message.after, message.before),
-        "d" => (Change::Delete, message.before, None),
-        _ => return Ok(Notice::Changed(table)),
-    };
-    let row = Row {
-        image: image.ok_or(Flaw::Lacks("before` or `after"))?,
-        old: old.unwrap_or_default(),
-    };
-    Ok(Notice::Rows(Rows {
-        table,
-        change,
-        event_ms,
-        rows: vec![row],
-        format: Format::Debezium,
-        description,
-        primary_key: Vec::new(),
-    }))
-}
-
-pub(super) fn named_table(body: &[u8]) -> Option<TableName> {
-    #[derive(Deserialize)]
-    struct Named {
-        payload: Option<Box<Named>>,
-        source: Option<Source>,
-    }
-    let named: Named = serde_json::from_slice(body).ok()?;
-    let inner = named.payload.and_then(|payload| payload.source);
-    inner.or(named.source)?.table()
-}
-
-/// How the schema says that a column's values are written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Encoding {
-    literal: String,
-    /// The last part of the logical type's name.
-    logical: String,
-    scale: Option<usize>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Schema {
-    field: String,
-    r#type: String,
-    name: Option<String>,
-    parameters: Option<BTreeMap<String, String>>,
-    fields: Vec<Schema>,
-}
-
-pub(super) fn fields(schema: &str) -> Vec<Field> {
-    let envelope: Schema = serde_json::from_str(schema).unwrap_or_default();
-    let row = envelope.fields.into_iter().find(|it| it.field == "after");
-    let field = |schema: Schema| {
-        let name = schema.name.unwrap_or_default();
-        let scale = schema
-            .parameters
-            .and_then(|it| it.get("scale")?.parse().ok());
-        let encoding = Encoding {
-            literal: schema.r#type,
-            logical: name.rsplit('.').next().unwrap_or_default().to_owned(),
-            scale,
-        };
-        let mut field = Field::undeclared(&schema.field, &encoding.type_text(), Authority::Message);
-        field.encoding = Some(encoding);
-        field
-    };
-    row.into_iter()
-        .flat_map(|it| it.fields)
-        .map(field)
-        .collect()
-}
-
-impl Encoding {
-    /// The nearest MySQL type. A schema gives no time's precision, and no float's digits.
-    fn type_text(&self) -> Cow<'static, str> {
-        Cow::Borrowed(match (&*self.logical, &*self.literal) {
-            ("Decimal", _) => return format!("decimal(65,{})", self.scale.unwrap_or(0)).into(),
-            ("Bits", _) => "bit(64)",
-            ("Date", _) => "date",
-            ("Year", _) => "year",
-            ("Json", _) => "json",
-            ("", "boolean" | "int8" | "int16" | "int32" | "int64") => "bigint",
-            ("", "bytes") | (_, "struct" | "array") => "blob",
-            ("" | "Enum" | "EnumSet", "string") => "text",
-            _ => FIGURES,
-        })
-    }
-}
-
-pub(super) fn value<'a>(field: &Field, token: Token<'a>) -> Value<'a> {
+pub fn value<'a>(field: &Field, token: Token<'a>) -> Value<'a> {
     let is_dated = |field: &Field| match field.column_type {
         ColumnType::Date | ColumnType::DateTime { .. } => true,
         ColumnType::Figures => {
@@ -209,6 +37,41 @@ pub(super) fn value<'a>(field: &Field, token: Token<'a>) -> Value<'a> {
         token if field.authority == Authority::Nobody => untyped(token),
         Token::Text(text) if field.column_type == ColumnType::Text => Value::Exact(text),
         token => Value::or_lost(typed(field, token)),
+    }
+}
+
+/// Unless it is told otherwise, the converter writes a column's default in place of NULL.
+pub fn may_hide_null(field: &Field, json: &str) -> bool {
+    match (&field.encoding, &field.default) {
+        _ if json == "null" || !field.column.nullable => false,
+        (Some(encoding), _) => encoding.stand_in.as_deref() == Some(json),
+        (None, ColumnDefault::Unknown) => true,
+        (None, ColumnDefault::Null) => false,
+        (None, ColumnDefault::Text(default)) => match value(field, Token::of(json)) {
+            Value::Exact(text) => !differs(&field.column_type, &text, default).unwrap_or(false),
+            Value::Null | Value::Lost(_) => true,
+        },
+    }
+}
+
+/// Whether a value is sure not to be the default that MySQL shows. `None` if there is no telling.
+fn differs(column_type: &ColumnType, value: &str, default: &str) -> Option<bool> {
+    match column_type {
+        // A FLOAT's default is shown with six digits.
+        ColumnType::Integer { .. } | ColumnType::Decimal { .. } | ColumnType::Float { .. } => {
+            let (value, default) = (value.parse::<f64>().ok()?, default.parse::<f64>().ok()?);
+            Some((value - default).abs() > default.abs() * 1e-5)
+        }
+        // CURRENT_TIMESTAMP is written as the epoch, which is lost already.
+        ColumnType::DateTime { .. } => Some(default.starts_with(char::is_alphabetic)),
+        ColumnType::Text | ColumnType::Enum(_) => {
+            let mut text = Vec::new();
+            column_type.key_text(value, &mut text)?;
+            let is_literal = default.is_ascii() && !default.contains(['\'', '\\', '(', '?']);
+            let default = default.trim().as_bytes();
+            is_literal.then(|| !text.trim_ascii().eq_ignore_ascii_case(default))
+        }
+        _ => None,
     }
 }
 
