@@ -8,7 +8,7 @@ use unstale_schemas::foreign::Format;
 use unstale_transport::ForeignTopics;
 use url::{Host, Url};
 
-use crate::gtid::{GtidSet, MariaGtidSet};
+use crate::binlog::gtid::{GtidSet, MariaGtidSet};
 
 #[derive(Debug, Clone)]
 pub struct SourceOptions {

@@ -28,6 +28,9 @@ impl Topic {
         Topic::DeadLetters,
     ];
 
+    /// Those that workers read.
+    pub const WORK: [Topic; 3] = [Topic::Changes, Topic::Control, Topic::Retry];
+
     pub fn name(self) -> &'static str {
         match self {
             Topic::Changes => "changes",

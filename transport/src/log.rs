@@ -83,6 +83,12 @@ impl Log {
         }
     }
 
+    /// Every lane of some topics.
+    pub fn lanes(&self, topics: &[Topic]) -> Vec<Lane> {
+        let of = |&topic: &Topic| (0..self.partitions(topic)).map(move |it| topic.lane(it));
+        topics.iter().flat_map(of).collect()
+    }
+
     /// The largest body that [`Log::append`] takes beside a header of up to 16 KiB.
     pub fn max_message_bytes(&self) -> usize {
         self.message_limit() - HEADER_BYTES

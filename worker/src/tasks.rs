@@ -1,12 +1,11 @@
 //! The worker's background tasks, and how they end together.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-
-use crate::sync::lock;
 
 /// What stops a worker. Outages do not: they are waited out.
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +44,7 @@ impl Tasks {
     /// its holds, because letting go of them would otherwise count as finishing.
     pub fn check<T>(&self, result: Result<T, impl Into<Error>>) -> Option<T> {
         let failed = result.map_err(|error| {
-            lock(&self.failure).get_or_insert(error.into());
+            self.failure.lock().get_or_insert(error.into());
             self.halt();
         });
         failed.ok()
@@ -64,6 +63,6 @@ impl Tasks {
     }
 
     pub fn take_failure(&self) -> Option<Error> {
-        lock(&self.failure).take()
+        self.failure.lock().take()
     }
 }

@@ -1,57 +1,31 @@
 //! Starts the worker's parts and stops them.
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use md5::{Digest, Md5};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use unstale_schemas::mapping::Mappings;
-use unstale_schemas::sql::Databases;
 use unstale_transport::{Log, Topic};
 
-use crate::cache::{Cache, CacheOptions};
+use crate::cache::Cache;
 use crate::delivery::Delivery;
-use crate::interpret::Interpreter;
-use crate::lane::{Assignment, TOPICS, TopicReader};
-use crate::liaison::{GuardStats, Liaison};
-use crate::lookups::Lookups;
+use crate::interpret::{Interpreter, Lookups};
+use crate::lane::{Assignment, TopicReader};
+use crate::ledger::Shortfall;
 use crate::metrics::Metrics;
 use crate::mirror::{Mirrors, Warmer};
-use crate::report::{Readiness, Reporter};
-use crate::shortfall::Shortfall;
+use crate::options::WorkerOptions;
+use crate::report::{GuardStats, Liaison, Readiness, Reporter};
 use crate::sweep::Sweeper;
-use crate::sync::lock;
 use crate::tasks::{Error, Tasks};
 
 /// A broker that is down cannot take the last offsets, and the next worker needs none.
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
-
-#[derive(Clone)]
-pub struct WorkerOptions {
-    /// Tells this deployment from others that share a cache, and outlives its state. Only a hash
-    /// of it is used.
-    pub deployment: String,
-    /// The names of the sources.
-    pub sources: Vec<String>,
-    pub caches: Vec<CacheOptions>,
-    /// Asked only by lookups, mirrors and Bloom filters.
-    pub databases: Arc<dyn Databases>,
-    /// Where repeated deletions wait when there are many.
-    pub spool_dir: PathBuf,
-    /// The time between progress lines.
-    pub log_interval: Duration,
-}
-
-impl WorkerOptions {
-    pub(crate) fn deployment_digest(&self) -> String {
-        format!("{:x}", Md5::digest(&self.deployment))[..12].to_owned()
-    }
-}
 
 pub struct Worker {
     options: WorkerOptions,
@@ -108,63 +82,25 @@ impl Worker {
     }
 
     async fn work(self, tasks: &Tasks, stop: &CancellationToken) -> Result<(), Error> {
-        let Self {
-            options,
-            log,
-            mappings,
-            metrics,
-            guard_stats,
-            readiness,
-        } = self;
-        let liaison = |caches| Liaison {
-            log: log.clone(),
-            sources: options.sources.clone(),
-            caches,
-            mappings: mappings.clone(),
-            stats: guard_stats,
-        };
-        let caches = connect(&options, liaison, tasks).await?;
-        info!(
-            caches = caches.len(),
-            rules = mappings.borrow().rules().len(),
-            "worker started"
-        );
-        let shortfall = Shortfall {
-            log: log.clone(),
-            metrics: metrics.clone(),
-        };
-        let sweeper = |cache: &Arc<Cache>| Sweeper::start(cache.clone(), shortfall.clone(), tasks);
-        let (databases, sources) = (options.databases.clone(), options.sources.clone());
-        let mirrors = Mirrors::new(databases, mappings.clone(), log.clone(), sources);
-        let interpreter = Arc::new(Interpreter {
-            warmer: Warmer::new(mirrors.clone(), caches.clone(), shortfall.clone(), tasks),
-            lookups: Lookups::new(options.databases),
-            sweepers: caches.iter().map(sweeper).collect(),
-            delivery: Delivery::start(caches, shortfall, mirrors, tasks, &options.spool_dir),
-            log,
-            metrics,
-            tasks: tasks.clone(),
-            sources: options.sources,
-            mappings,
-            routes: Mutex::new(None),
-        });
+        let caches = self.connect(tasks).await?;
+        let rules = self.mappings.borrow().rules().len();
+        info!(caches = caches.len(), rules, "worker started");
+        let interpreter = Arc::new(self.interpreter(caches, tasks));
         let assignment = Arc::new(Mutex::new(Assignment::default()));
         let lanes = assignment.clone();
-        let has_control = move || lock(&lanes).keepers.contains_key(&Topic::Control.lane(0));
+        let has_control = move || lanes.lock().keepers.contains_key(&Topic::Control.lane(0));
         tasks.spawn(interpreter.warmer.clone().watch_filters(has_control));
-        let reporter = Reporter::new(interpreter.clone(), assignment.clone(), readiness);
-        tasks.spawn(reporter.run(options.log_interval));
-        let readers = TOPICS.map(|topic| {
+        let reporter = Reporter::new(interpreter.clone(), assignment.clone(), self.readiness);
+        tasks.spawn(reporter.run(self.options.log_interval));
+        let readers = Topic::WORK.map(|topic| {
             let reader = TopicReader {
                 topic,
                 interpreter: interpreter.clone(),
                 assignment: assignment.clone(),
             };
-            let stop = stop.clone();
             // Each topic has a task of its own, so that planning one never delays another.
-            let (done, is_done) = tokio::sync::oneshot::channel();
-            tasks
-                .spawn(async move { reader.run(stop).await.map(|()| done.send(()).unwrap_or(())) });
+            let (reading, (done, is_done)) = (reader.run(stop.clone()), oneshot::channel());
+            tasks.spawn(async move { reading.await.map(|()| done.send(()).unwrap_or(())) });
             is_done
         });
         if try_join_all(readers).await.is_err() {
@@ -172,29 +108,53 @@ impl Worker {
         }
         Ok(())
     }
-}
 
-/// Looks for every cache's nodes once, with the rules ready for their guards, and leaves each under watch.
-async fn connect(
-    options: &WorkerOptions,
-    liaison: impl FnOnce(Vec<Arc<Cache>>) -> Liaison,
-    tasks: &Tasks,
-) -> Result<Vec<Arc<Cache>>, Error> {
-    let deployment = &options.deployment_digest();
-    let opened = options
-        .caches
-        .iter()
-        .map(|cache| Cache::new(cache, deployment));
-    let (caches, mut watches): (Vec<_>, Vec<_>) = opened.collect::<Result<_, _>>()?;
-    let mut liaison = liaison(caches.clone());
-    liaison.register()?;
-    join_all(watches.iter_mut().map(|watch| watch.look())).await;
-    tasks.spawn(liaison.run());
-    for watch in watches {
-        tasks.spawn(async move {
-            watch.run().await;
-            Ok(())
-        });
+    /// Looks for every cache's nodes once, with the rules ready for their guards, and leaves each
+    /// cache under watch.
+    async fn connect(&self, tasks: &Tasks) -> Result<Vec<Arc<Cache>>, Error> {
+        let deployment = &self.options.deployment_digest();
+        let opened = (self.options.caches.iter()).map(|cache| Cache::new(cache, deployment));
+        let (caches, mut watches): (Vec<_>, Vec<_>) = opened.collect::<Result<_, _>>()?;
+        let mut liaison = Liaison {
+            log: self.log.clone(),
+            sources: self.options.sources.clone(),
+            caches: caches.clone(),
+            mappings: self.mappings.clone(),
+            stats: self.guard_stats.clone(),
+        };
+        liaison.register()?;
+        join_all(watches.iter_mut().map(|watch| watch.look())).await;
+        tasks.spawn(liaison.run());
+        for watch in watches {
+            tasks.spawn(async move {
+                watch.run().await;
+                Ok(())
+            });
+        }
+        Ok(caches)
     }
-    Ok(caches)
+
+    /// Starts all that takes work from the log's messages.
+    fn interpreter(&self, caches: Vec<Arc<Cache>>, tasks: &Tasks) -> Interpreter {
+        let (options, log) = (&self.options, &self.log);
+        let shortfall = Shortfall {
+            log: log.clone(),
+            metrics: self.metrics.clone(),
+        };
+        let sweeper = |cache: &Arc<Cache>| Sweeper::start(cache.clone(), shortfall.clone(), tasks);
+        let (databases, sources) = (options.databases.clone(), options.sources.clone());
+        let mirrors = Mirrors::new(databases, self.mappings.clone(), log.clone(), sources);
+        Interpreter {
+            warmer: Warmer::new(mirrors.clone(), caches.clone(), shortfall.clone(), tasks),
+            lookups: Lookups::new(options.databases.clone()),
+            sweepers: caches.iter().map(sweeper).collect(),
+            delivery: Delivery::start(caches, shortfall, mirrors, tasks, &options.spool_dir),
+            log: log.clone(),
+            metrics: self.metrics.clone(),
+            tasks: tasks.clone(),
+            sources: options.sources.clone(),
+            mappings: self.mappings.clone(),
+            routes: Mutex::new(None),
+        }
+    }
 }

@@ -10,9 +10,9 @@ use unstale_schemas::table::{Table, TableName};
 
 use super::{Catalog, Entry, Reason};
 use crate::{
+    binlog::position::Position,
     error::Result,
     mysql::{Connection, Lookup},
-    position::Position,
     statement::{Action, Effects, TableChange},
 };
 

@@ -10,8 +10,8 @@ use unstale_schemas::{
 };
 
 use crate::{
+    binlog::position::Position,
     mysql::{Definition, Lookup, PunctuationPass, Searched},
-    position::Position,
     row::Layout,
     separators::Separators,
 };

@@ -3,6 +3,7 @@
 mod cascade;
 mod ddl;
 mod entry;
+mod pending;
 mod relayed;
 mod separators;
 mod sweeps;
@@ -15,21 +16,21 @@ use std::{
 
 pub(crate) use cascade::{Cascade, Origin};
 pub(crate) use entry::Entry;
+pub(crate) use pending::Reason;
 pub(crate) use separators::Passes;
-pub(crate) use sweeps::Reason;
 use unstale_schemas::{
     mapping::Mappings,
     state::{catalog_key, published_key},
     table::TableName,
 };
 
-use self::{cascade::Family, sweeps::Sweeps};
+use self::{cascade::Family, pending::Sweeps};
 use crate::{
+    binlog::position::Position,
     context::Context,
     error::Result,
     mysql::{Connection, Endpoint, Lookup},
     options::Columns,
-    position::Position,
 };
 
 pub(crate) struct Catalog {

@@ -175,14 +175,6 @@ impl Catalog {
 
     /// Unlike [`Catalog::sweep_everything`], it includes tables whose columns are unknown.
     pub fn sweep_all(&mut self, reason: Reason) {
-        let is_real = |it: &&Entry| it.relied_on || !it.shared.columns.is_empty();
-        let names = self
-            .entries
-            .values()
-            .filter(is_real)
-            .map(|it| it.name.clone());
-        for name in names.collect::<Vec<_>>() {
-            self.sweep(&name, reason);
-        }
+        self.sweep_those(|it| it.relied_on || !it.shared.columns.is_empty(), reason);
     }
 }

@@ -1,69 +1,14 @@
 //! Asking for sweeps: which tables, under which layout, and why.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use unstale_schemas::{
     state::{Swept, catalog_key, catalog_prefix, swept_prefix},
     table::{Table, TableName},
 };
 
-use super::{Catalog, Entry};
+use super::{Catalog, Entry, Reason};
 use crate::{error::Result, message::Message};
-
-/// A statement-format session can ask for the same sweep many times a second.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Reason {
-    Ddl,
-    Swap,
-    Statement,
-    Layout,
-    Unreadable,
-    Gap,
-    Xa,
-    Separators,
-}
-
-impl Reason {
-    /// The metric's label, and the words for people.
-    fn describe(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Ddl => ("ddl", "DDL changed its rows"),
-            Self::Swap => ("swap", "another table was renamed into its place"),
-            Self::Statement => ("statement", "a write was logged as a statement"),
-            Self::Layout => ("layout", "its layout was in doubt"),
-            Self::Unreadable => ("unreadable", "a binlog event was not understood"),
-            Self::Gap => ("gap", "part of the binlog is lost"),
-            Self::Xa => ("xa", "an XA transaction's rows are unknown"),
-            Self::Separators => ("separators", "its keys reach further than an earlier sweep"),
-        }
-    }
-}
-
-/// The sweeps that have not been published yet.
-#[derive(Default)]
-pub(super) struct Sweeps {
-    pending: BTreeMap<TableName, Vec<(Table, Reason)>>,
-    logged: HashMap<(TableName, Reason), Instant>,
-}
-
-impl Sweeps {
-    pub fn add(&mut self, table: &Table, reason: Reason) {
-        let layouts = self.pending.entry(table.name.clone()).or_default();
-        match layouts.iter_mut().find(|(layout, _)| layout == table) {
-            // A rule may let a swap pass, and no other reason.
-            Some((_, earlier)) if *earlier == Reason::Swap => *earlier = reason,
-            Some(_) => {}
-            None => layouts.push((table.clone(), reason)),
-        }
-    }
-}
 
 impl Catalog {
     /// Sweeps a table if it is mapped.
@@ -113,12 +58,14 @@ impl Catalog {
         }
     }
 
+    /// Sweeps every table whose columns are known.
     pub fn sweep_everything(&mut self, reason: Reason) {
-        let known = self
-            .entries
-            .values()
-            .filter(|it| !it.shared.columns.is_empty());
-        for name in known.map(|it| it.name.clone()).collect::<Vec<_>>() {
+        self.sweep_those(|it| !it.shared.columns.is_empty(), reason);
+    }
+
+    pub(super) fn sweep_those(&mut self, is_chosen: impl Fn(&Entry) -> bool, reason: Reason) {
+        let chosen = self.entries.values().filter(|it| is_chosen(it));
+        for name in Vec::from_iter(chosen.map(|it| it.name.clone())) {
             self.sweep(&name, reason);
         }
     }
@@ -153,23 +100,12 @@ impl Catalog {
     }
 
     pub fn has_sweeps(&self) -> bool {
-        !self.sweeps.pending.is_empty()
+        !self.sweeps.is_empty()
     }
 
     pub fn take_sweeps(&mut self, messages: &mut Vec<Message>) {
-        if !self.has_sweeps() {
-            return;
-        }
-        let (source, logged) = (self.context.source(), &mut self.sweeps.logged);
-        logged.retain(|_, at| at.elapsed() < LOG_INTERVAL);
-        for (table, reason) in mem::take(&mut self.sweeps.pending).into_values().flatten() {
-            let (label, words) = reason.describe();
-            self.context.metrics.count_sweep(label);
-            logged.entry((table.name.clone(), reason)).or_insert_with(|| {
-                tracing::warn!(source, table = ?table.name.to_string(), "asking for a sweep: {words}");
-                Instant::now()
-            });
-            messages.push(Message::sweep(source, table, words, reason == Reason::Swap));
+        if self.has_sweeps() {
+            self.sweeps.take(&self.context, messages);
         }
     }
 }

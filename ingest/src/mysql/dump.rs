@@ -14,10 +14,9 @@ use mysql_async::{BinlogStream, BinlogStreamRequest, Sid, binlog::events};
 
 use super::connection::{Connection, explain, within};
 use crate::{
+    binlog::{gtid::GtidSet, position::Position},
     error::{Error, Result},
-    gtid::GtidSet,
     options::Server,
-    position::Position,
     row::Flavor,
 };
 

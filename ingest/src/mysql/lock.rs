@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::Connection;
-use crate::{error::Result, position::Position};
+use crate::{binlog::position::Position, error::Result};
 
 const SILENCE_ALLOWED: Duration = Duration::from_secs(6);
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Display, str::FromStr};
 use mysql_async::Row;
 
 use super::connection::{Connection, texts};
-use crate::{error::Result, position::Position, row::Flavor};
+use crate::{binlog::position::Position, error::Result, row::Flavor};
 
 const SYNTAX_ERROR: u16 = 1064;
 const PRIVILEGE_NEEDED: u16 = 1227;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use unstale_schemas::record::encode;
 
 use crate::{
+    binlog::position::Position,
     message::{Message, MessageSpool},
-    position::Position,
 };
 
 /// When and where something was held.

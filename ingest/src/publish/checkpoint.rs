@@ -16,8 +16,12 @@ use unstale_transport::{Lane, Store};
 
 use super::witness::Witness;
 use crate::{
-    catalog::Entry, context::Context, error::Result, message::StoredMessage, mysql::Lease,
-    position::Position, xid::Xid,
+    binlog::{position::Position, xid::Xid},
+    catalog::Entry,
+    context::Context,
+    error::Result,
+    message::StoredMessage,
+    mysql::Lease,
 };
 
 const RECHECK: Duration = Duration::from_millis(50);

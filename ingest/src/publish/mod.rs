@@ -11,11 +11,11 @@ use tokio::{task::JoinSet, time::Instant};
 
 use self::witness::Witness;
 use crate::{
+    binlog::position::Position,
     context::Context,
     error::Result,
     message::Message,
     mysql::{Endpoint, Lease},
-    position::Position,
 };
 
 /// How long a batch waits for proof. After that it goes out at once, and again when proved.

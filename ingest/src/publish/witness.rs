@@ -16,11 +16,11 @@ use unstale_transport::Topic;
 
 use super::backlog::{Backlog, Debt, Mark};
 use crate::{
+    binlog::position::Position,
     context::Context,
     error::Result,
     message::Message,
     mysql::{Connection, Endpoint},
-    position::Position,
 };
 
 const BACKLOG_BYTES: u64 = 1 << 30;

@@ -16,12 +16,12 @@ use unstale_transport::{ForeignMessage, Topic};
 
 use super::{inquirer::Inquirer, outlet::Outlet};
 use crate::{
+    binlog::position::Position,
     catalog::{Catalog, Reason},
     context::Context,
     error::Result,
     message::Message,
     mysql::Lookup,
-    position::Position,
     statement::Query,
     stream::Batch,
 };

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use encoding_rs::{self as web, DecoderResult, Encoding};
 
-use crate::cursor::big_endian;
+use crate::binlog::cursor::big_endian;
 
 pub(super) enum Charset {
     Utf8,

@@ -1,7 +1,7 @@
 //! The rows events of every version, up to where their rows begin.
 
 use super::table_map::table_id;
-use crate::cursor::{Cursor, Malformed};
+use crate::binlog::cursor::{Cursor, Malformed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RowKind {

@@ -10,8 +10,8 @@ use super::layout::ColumnLayout;
 use super::storage::{Clock, Storage};
 use super::table_map::{Flavor, MappedColumn};
 use super::{json, number, temporal};
-use crate::cursor::{big_endian, inflate, little_endian};
-use crate::uuid::Hyphenated;
+use crate::binlog::cursor::{big_endian, inflate, little_endian};
+use crate::binlog::uuid::Hyphenated;
 
 pub(super) enum Format {
     Signed,

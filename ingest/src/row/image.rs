@@ -4,7 +4,7 @@ use super::event::{RowKind, RowsEvent};
 use super::json_diff;
 use super::plan::Plan;
 use super::storage::Extent;
-use crate::cursor::{Cursor, Malformed, inflate, little_endian};
+use crate::binlog::cursor::{Cursor, Malformed, inflate, little_endian};
 
 /// A column's value in one image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

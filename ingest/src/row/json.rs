@@ -9,7 +9,7 @@ use unstale_schemas::double::write_double;
 
 use super::number::{signed, write_decimal, write_integer};
 use super::temporal;
-use crate::cursor::{Cursor, big_endian, little_endian};
+use crate::binlog::cursor::{Cursor, big_endian, little_endian};
 
 /// The server's own limit.
 pub(super) const MAX_DEPTH: usize = 101;

@@ -1,7 +1,7 @@
 //! Applies the differences that `binlog_row_value_options=PARTIAL_JSON` logs in place of a document.
 
 use super::json::{MAX_DEPTH, Printer, Stored};
-use crate::cursor::Cursor;
+use crate::binlog::cursor::Cursor;
 
 const REPLACE: u8 = 0;
 const INSERT: u8 = 1;

@@ -27,4 +27,4 @@ pub use layout::{ColumnLayout, Layout};
 pub use plan::{Misfit, Plan};
 pub use table_map::{Flavor, TableMap, table_id};
 
-pub use crate::cursor::Malformed;
+pub use crate::binlog::cursor::Malformed;

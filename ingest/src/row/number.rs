@@ -3,7 +3,7 @@
 use std::fmt::{Debug, UpperExp, Write};
 
 use super::table_map::Flavor;
-use crate::cursor::{big_endian, little_endian};
+use crate::binlog::cursor::{big_endian, little_endian};
 
 /// A two's complement integer of one to eight bytes.
 #[inline]

@@ -1,7 +1,7 @@
 //! How a column's values lie in a row image.
 
 use super::number::decimal_bytes;
-use crate::cursor::{Cursor, Malformed};
+use crate::binlog::cursor::{Cursor, Malformed};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Storage {

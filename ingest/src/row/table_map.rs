@@ -3,8 +3,8 @@
 use unstale_schemas::table::TableName;
 
 use super::storage::Storage;
-use crate::collation::charset_name;
-use crate::cursor::{Cursor, Malformed, little_endian};
+use crate::binlog::collation::charset_name;
+use crate::binlog::cursor::{Cursor, Malformed, little_endian};
 
 /// The two families count different columns in a table map's optional metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

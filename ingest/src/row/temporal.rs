@@ -2,7 +2,7 @@
 
 use super::number::{signed, write_padded};
 use super::storage::Clock;
-use crate::cursor::{big_endian, little_endian};
+use crate::binlog::cursor::{big_endian, little_endian};
 
 const MICROS: u64 = 1_000_000;
 

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::mpsc;
 use unstale_schemas::now_ms;
 
-use super::keeper::Probe;
+use super::claim::Probe;
 use crate::{
     catalog::{Passes, Reason},
     context::Context,
@@ -159,13 +159,11 @@ impl Chores {
         let (metrics, (at, rows_before)) = (&self.context.metrics, self.reported);
         let (rows, lag) = (metrics.rows.get() - rows_before, metrics.lag.get());
         let is_busy = rows > 0 || lag > 1.0;
-        if at.elapsed()
-            > if is_busy {
-                BUSY_REPORT_INTERVAL
-            } else {
-                IDLE_REPORT_INTERVAL
-            }
-        {
+        let interval = match is_busy {
+            true => BUSY_REPORT_INTERVAL,
+            false => IDLE_REPORT_INTERVAL,
+        };
+        if at.elapsed() > interval {
             let (source, position) = (self.context.source(), translator.position());
             tracing::info!(source, rows, lag_seconds = lag, %position, "reading");
             self.reported = (Instant::now(), rows_before + rows);

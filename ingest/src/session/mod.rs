@@ -4,8 +4,10 @@
 //! the same thing.
 
 mod chores;
-mod keeper;
+mod claim;
+mod history;
 mod pump;
+pub(crate) mod resume;
 
 use std::sync::Arc;
 
@@ -13,51 +15,21 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use unstale_schemas::mapping::Mappings;
 
-use self::{chores::Chores, pump::Pump};
+pub(crate) use self::history::History;
+use self::{
+    chores::Chores,
+    pump::Pump,
+    resume::{first_position, resume},
+};
 use crate::{
+    binlog::position::Position,
     catalog::{Catalog, Reason},
     context::Context,
-    error::{Error, Result},
+    error::Result,
     mysql::{Connection, Dump, Endpoint},
-    position::Position,
     publish::{Checkpoint, Publisher},
-    resume::{first_position, resume},
     stream::Translator,
 };
-
-/// A binlog that fails this often at one place is given up, and not taken for a bad connection.
-const STRIKES: u32 = 3;
-
-/// What a reader remembers from one session to the next.
-#[derive(Default)]
-pub(crate) struct History {
-    pub has_been_ready: bool,
-    /// Where the last session ended.
-    furthest: Option<Position>,
-    /// Why the binlog could not be read there, and how many times running.
-    failure: Option<(String, u32)>,
-    /// Sessions running that ended in silence. Each doubles the time allowed, since one huge event
-    /// can take longer to arrive than a dead connection should be waited for.
-    silences: u32,
-}
-
-impl History {
-    fn record(&mut self, position: &Position, outcome: &Result<()>) {
-        let is_stuck = self.furthest.as_ref() == Some(position);
-        let strikes = self
-            .failure
-            .take()
-            .filter(|_| is_stuck)
-            .map_or(0, |it| it.1);
-        if let Err(Error::Binlog(cause)) = outcome {
-            self.failure = Some((cause.clone(), strikes + 1));
-        }
-        if !is_stuck {
-            self.silences = 0;
-        }
-        self.furthest = Some(position.clone());
-    }
-}
 
 pub(crate) async fn run(
     context: &Arc<Context>,
@@ -83,7 +55,7 @@ async fn open(
     mut mappings: watch::Receiver<Arc<Mappings>>,
     history: &mut History,
 ) -> Result<Pump> {
-    let mut claim = keeper::claim(context, &mut history.has_been_ready).await?;
+    let mut claim = claim::claim(context, &mut history.has_been_ready).await?;
     let endpoint = claim.endpoint;
     context.log.store().catch_up().await?;
     let mut server = endpoint.connect().await?;
@@ -103,7 +75,7 @@ async fn open(
         if !is_stored {
             return Err(server.lost("the starting position could not be stored"));
         }
-        (history.furthest, history.failure) = (None, None);
+        history.forget_place();
     }
     announce(context, &server, &translator, beginning);
 
@@ -140,9 +112,9 @@ async fn starting_point(
         };
         return Ok((checkpoint, Beginning::First));
     };
-    let verdict = match &history.failure {
-        Some((cause, STRIKES..)) => Err(cause.clone()),
-        _ => resume(server, &checkpoint.position, history.furthest.as_ref()).await?,
+    let verdict = match history.lasting_failure() {
+        Some(cause) => Err(cause.clone()),
+        None => resume(server, &checkpoint.position, history.furthest.as_ref()).await?,
     };
     match verdict {
         Ok(position) => {

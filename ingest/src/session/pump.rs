@@ -6,7 +6,7 @@ use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use unstale_schemas::mapping::Mappings;
 
-use super::{History, chores::Chores, keeper::joined};
+use super::{chores::Chores, claim::joined, history::History};
 use crate::{
     context::Context,
     error::Result,

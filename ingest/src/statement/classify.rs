@@ -7,7 +7,7 @@ use unstale_schemas::table::TableName;
 use super::parser::Parser;
 use super::token::Token;
 use super::{Statement, ddl};
-use crate::xid::Xid;
+use crate::binlog::xid::Xid;
 
 const HARMLESS: &str = "SAVEPOINT RELEASE GRANT REVOKE FLUSH OPTIMIZE INSTALL UNINSTALL";
 const DML_MODIFIERS: &str = "LOW_PRIORITY HIGH_PRIORITY DELAYED IGNORE";

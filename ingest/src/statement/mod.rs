@@ -17,7 +17,7 @@ mod token;
 pub use query::Query;
 use unstale_schemas::table::TableName;
 
-use crate::xid::Xid;
+use crate::binlog::xid::Xid;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Statement {

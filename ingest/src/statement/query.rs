@@ -6,8 +6,8 @@ use super::Statement;
 use super::classify::classify;
 use super::parser::Parser;
 use super::token::{Dialect, Token};
-use crate::collation::charset_name;
-use crate::cursor::{Cursor, Malformed, inflate};
+use crate::binlog::collation::charset_name;
+use crate::binlog::cursor::{Cursor, Malformed, inflate};
 
 const EXECUTE_LOAD_QUERY: u8 = 18;
 const MARIADB_COMPRESSED_QUERY: u8 = 165;

@@ -1,7 +1,7 @@
 use std::io::Write;
 
 use super::*;
-use crate::mutation::{mutate, rounds};
+use crate::testing::mutation::{mutate, rounds};
 
 const STRICT: u64 = 1 << 21;
 const ANSI_QUOTES: u64 = 1 << 2;

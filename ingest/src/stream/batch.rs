@@ -9,7 +9,7 @@ use unstale_schemas::{
 };
 use unstale_transport::{Log, Topic};
 
-use crate::{catalog::Catalog, context::Context, message::Message, position::Position};
+use crate::{binlog::position::Position, catalog::Catalog, context::Context, message::Message};
 
 /// A batch this large is published even though more events are waiting.
 const BATCH_BYTES: usize = 256 << 10;

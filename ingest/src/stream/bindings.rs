@@ -8,11 +8,11 @@ use unstale_schemas::table::TableName;
 
 use super::feed::Feed;
 use crate::{
+    binlog::position::Position,
     catalog::{Catalog, Reason},
     error::Result,
     mysql::folded,
     options::Columns,
-    position::Position,
     row::{Flavor, TableMap, table_id},
 };
 

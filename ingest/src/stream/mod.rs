@@ -23,12 +23,14 @@ use self::{
     xa::XaTransactions,
 };
 use crate::{
+    binlog::{
+        gtid::{Gtid, MariaGtidEvent},
+        position::{Position, TransactionId},
+    },
     catalog::{Catalog, Reason},
     context::Context,
     error::Result,
-    gtid::{Gtid, MariaGtidEvent},
     mysql::{Connection, Event},
-    position::{Position, TransactionId},
     publish::{Candidate, Checkpoint, Publisher},
     row::{Flavor, RowKind, RowsEvent},
 };

@@ -1,8 +1,8 @@
 //! Tracks the position through events, transactions and files.
 
 use crate::{
+    binlog::position::{Position, TransactionId},
     error::{Error, Result},
-    position::{Position, TransactionId},
 };
 
 pub(super) struct Progress {

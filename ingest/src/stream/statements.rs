@@ -4,11 +4,11 @@ use unstale_schemas::table::TableName;
 
 use super::{Translator, xa::Withheld};
 use crate::{
+    binlog::xid::Xid,
     catalog::Reason,
     error::Result,
     mysql::{Event, folded},
     statement::{Action, Query, Statement, TableChange},
-    xid::Xid,
 };
 
 const MOST_REMEMBERED: usize = 4096;

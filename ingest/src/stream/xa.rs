@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, io, path::PathBuf};
 
 use crate::{
+    binlog::xid::Xid,
     message::{Message, MessageSpool, StoredMessage},
-    xid::Xid,
 };
 
 /// A transaction with more than this waits on disk, and sweeps if the reader restarts meanwhile.

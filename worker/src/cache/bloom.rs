@@ -12,9 +12,9 @@ use unstale_schemas::record::Verb;
 
 use super::error::Failure;
 use super::execute::Call;
+use super::keys::Pair;
 use super::outcome::Outcome;
 use super::target::Cache;
-use crate::keys::Pair;
 
 const ITEMS_PER_CALL: usize = 250;
 

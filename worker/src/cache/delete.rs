@@ -6,12 +6,12 @@ use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, RedisError, Value};
 
 use super::error::Failure;
+use super::keys::KeyList;
 use super::layout::Member;
 use super::node::Node;
 use super::outcome::Outcome;
 use super::redirect::MOST_REDIRECTIONS;
 use super::target::Cache;
-use crate::keys::KeyList;
 
 /// Keeps each command short, so that the server's other clients are served between them.
 const KEYS_PER_COMMAND: usize = 256;

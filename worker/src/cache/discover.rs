@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use futures_util::future::join_all;
 use redis::{ConnectionAddr, Value};
 
+use super::dialer::Dialer;
 use super::error::Failure;
-use super::node::{Contacts, Dialer, Node};
+use super::node::{Contacts, Node};
 use super::options::{CacheOptions, CacheTls, Topology};
 use super::places::Places;
 

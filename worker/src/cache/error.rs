@@ -39,6 +39,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub(super) fn unreached() -> Self {
+        Self::Outage("the key's node cannot be reached".into())
+    }
+
     pub(super) fn of(address: &impl std::fmt::Display, error: &RedisError) -> Self {
         let cause = match (error.code(), error.detail()) {
             _ if error.kind() == ErrorKind::AuthenticationFailed => sign_in_refusal(error).into(),

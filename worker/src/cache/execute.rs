@@ -8,12 +8,12 @@ use unstale_schemas::record::Verb;
 use unstale_schemas::slot::slot_of;
 
 use super::error::Failure;
+use super::keys::Pair;
 use super::layout::OWN_KEY_PREFIX;
 use super::node::Node;
 use super::outcome::Outcome;
 use super::places::PLACE_COUNT;
 use super::target::Cache;
-use crate::keys::Pair;
 
 /// For each Cluster slot, the first number that lies in it as a hash tag.
 static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {

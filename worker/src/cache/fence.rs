@@ -10,9 +10,9 @@ use redis::Value;
 use unstale_schemas::view::Command;
 
 use super::execute::Call;
+use super::keys::Pair;
 use super::outcome::Outcome;
 use super::target::Cache;
-use crate::keys::Pair;
 
 const TAKE: &str = "redis.call('SET',KEYS[1],ARGV[1],'NX','PX',60000) \
     return redis.call('GET',KEYS[1])";

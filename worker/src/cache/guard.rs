@@ -163,9 +163,7 @@ impl Cache {
         key: &[u8],
     ) -> Result<Option<Explanation>, Failure> {
         let layout = self.layout();
-        let member = layout.members.get(layout.owner(|| self.place_of(key)));
-        let member =
-            member.ok_or_else(|| Failure::Outage("the key's node cannot be reached".into()))?;
+        let member = layout.member_for(|| self.place_of(key))?;
         if !member.node.facts.is_unstale {
             return Ok(None);
         }

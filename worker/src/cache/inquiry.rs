@@ -65,7 +65,7 @@ async fn try_actions(cache: &Cache, member: &Member, rules: &[&Rule]) -> Result<
         "return redis.call('BF.EXISTS',KEYS[1],0)",
         "scripts and BF commands, as in `unstale cache` or with RedisBloom",
     );
-    let absent = format!("{}:absent", member.marker_key);
+    let absent = member.absent_key();
     let mut tried = BTreeSet::new();
     for rule in rules {
         let (script, need) = match rule.copy() {

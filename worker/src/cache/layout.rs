@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use unstale_schemas::slot::slot_of;
 
+use super::error::Failure;
 use super::node::Node;
 use super::places::{PLACE_COUNT, Places};
 
@@ -31,6 +32,11 @@ impl Member {
             places,
             marker_key,
         }
+    }
+
+    /// A key on this node that is never set, to try commands on.
+    pub(super) fn absent_key(&self) -> String {
+        format!("{}:absent", self.marker_key)
     }
 
     pub fn is_live(&self) -> bool {
@@ -76,6 +82,12 @@ impl Layout {
             [] => 0,
             owners => owners[usize::from(place())].into(),
         }
+    }
+
+    pub(super) fn member_for(&self, place: impl FnOnce() -> u16) -> Result<&Member, Failure> {
+        self.members
+            .get(self.owner(place))
+            .ok_or_else(Failure::unreached)
     }
 
     pub fn live_members(&self) -> impl Iterator<Item = &Member> {

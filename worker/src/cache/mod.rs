@@ -6,12 +6,14 @@
 
 mod bloom;
 mod delete;
+mod dialer;
 mod discover;
 mod error;
 mod execute;
 mod fence;
 mod guard;
 mod inquiry;
+mod keys;
 mod layout;
 mod node;
 mod options;
@@ -26,6 +28,7 @@ pub use bloom::Draft;
 pub use delete::Manner;
 pub use error::{CacheError, Failure};
 pub use inquiry::{explain, probe};
+pub use keys::{Destination, KeyList, Pair, pairs_of};
 pub use layout::{Layout, Member, OWN_KEY_PREFIX};
 pub use options::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 pub use outcome::{Outcome, Refusal};

@@ -5,119 +5,17 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo,
-    FromRedisValue, InfoDict, IntoConnectionInfo, Pipeline, ProtocolVersion, RedisError,
-    RedisResult, TlsCertificates, Value,
+    Cmd, ConnectionAddr, FromRedisValue, InfoDict, Pipeline, RedisError, RedisResult, Value,
 };
-use tokio::sync::{Mutex, Notify};
 use tokio_util::sync::CancellationToken;
 use unstale_schemas::guard::Registration;
 
+use super::dialer::Dialer;
 use super::error::Failure;
-use super::options::CacheTls;
-use crate::sync::lock;
-
-/// A server that is silent for this long is down.
-const TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The account and transport settings that a cache's nodes share.
-#[derive(Clone)]
-pub struct Dialer {
-    info: ConnectionInfo,
-    tls: CacheTls,
-    /// Told when a node fails or a slot has moved.
-    pub alarm: Arc<Notify>,
-}
-
-impl Dialer {
-    pub fn new(url: &str, password: Option<&str>, tls: &CacheTls) -> Result<Self, Failure> {
-        let unreadable = "its URL cannot be read; write it as redis://user@host:6379/0, \
-                          with special characters percent-encoded";
-        let info = url
-            .into_connection_info()
-            .map_err(|_| Failure::Refused(unreadable.into()))?;
-        // RESP3 would send the password in HELLO, whose refusal looks like any other error.
-        let settings = info.redis_settings().clone().set_skip_set_lib_name();
-        let mut settings = settings.set_protocol(ProtocolVersion::RESP2);
-        if let Some(password) = password {
-            settings = settings.set_password(password);
-        }
-        let is_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
-        if !is_tls && (tls.ca.is_some() || tls.identity.is_some()) {
-            return Err(Failure::Refused(
-                "it has TLS settings, so its URL must start with rediss://".into(),
-            ));
-        }
-        let tcp = TcpSettings::default().set_nodelay(true);
-        Ok(Self {
-            info: info.set_redis_settings(settings).set_tcp_settings(tcp),
-            tls: tls.clone(),
-            alarm: Arc::default(),
-        })
-    }
-
-    pub fn address(&self) -> &ConnectionAddr {
-        self.info.addr()
-    }
-
-    pub fn db(&self) -> u32 {
-        self.info.redis_settings().db() as u32
-    }
-
-    /// Another server, reached the same way as the URL's.
-    pub fn address_of(&self, host: &str, port: u16) -> ConnectionAddr {
-        let host = host.to_owned();
-        match *self.address() {
-            ConnectionAddr::TcpTls { insecure, .. } => ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure,
-                tls_params: None,
-            },
-            _ => ConnectionAddr::Tcp(host, port),
-        }
-    }
-
-    async fn open(&self, address: &ConnectionAddr, db: u32) -> RedisResult<MultiplexedConnection> {
-        let settings = self.info.redis_settings().clone().set_db(0);
-        let info = self
-            .info
-            .clone()
-            .set_addr(address.clone())
-            .set_redis_settings(settings);
-        let client = if matches!(address, ConnectionAddr::TcpTls { .. }) {
-            let identity = self.tls.identity.clone();
-            let certificates = TlsCertificates {
-                client_tls: identity.map(|(client_cert, client_key)| ClientTlsConfig {
-                    client_cert,
-                    client_key,
-                }),
-                root_cert: self.tls.ca.clone(),
-            };
-            Client::build_with_tls(info, certificates)?
-        } else {
-            Client::open(info)?
-        };
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(TIMEOUT))
-            .set_response_timeout(Some(TIMEOUT));
-        let mut connection = client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await?;
-        if db != 0 {
-            redis::cmd("SELECT")
-                .arg(db)
-                .exec_async(&mut connection)
-                .await?;
-        }
-        Ok(connection)
-    }
-}
 
 /// What INFO says of a server.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -155,9 +53,9 @@ pub struct Node {
     home: MultiplexedConnection,
     /// A connection for each other database, as a SELECT that failed inside a pipeline would send
     /// the deletions behind it to the wrong one.
-    others: Mutex<HashMap<u32, MultiplexedConnection>>,
+    others: tokio::sync::Mutex<HashMap<u32, MultiplexedConnection>>,
     /// The rules that it was last offered, and whether it took them.
-    offer: std::sync::Mutex<Option<(Arc<Registration>, bool)>>,
+    offer: Mutex<Option<(Arc<Registration>, bool)>>,
     failure: OnceLock<Failure>,
     failed: CancellationToken,
 }
@@ -172,7 +70,7 @@ impl Node {
             fallback_identity: format!("{:x}", fastrand::u128(..)),
             dialer: dialer.clone(),
             home,
-            others: Mutex::default(),
+            others: Default::default(),
             offer: Default::default(),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
@@ -187,19 +85,21 @@ impl Node {
     }
 
     pub fn has_guard(&self) -> bool {
-        lock(&self.offer)
+        self.offer
+            .lock()
             .as_ref()
             .is_some_and(|(_, is_accepted)| *is_accepted)
     }
 
     pub fn was_offered(&self, registration: &Arc<Registration>) -> bool {
-        lock(&self.offer)
+        self.offer
+            .lock()
             .as_ref()
             .is_some_and(|(offered, _)| Arc::ptr_eq(offered, registration))
     }
 
     pub fn note_offer(&self, registration: Arc<Registration>, is_accepted: bool) {
-        *lock(&self.offer) = Some((registration, is_accepted));
+        *self.offer.lock() = Some((registration, is_accepted));
     }
 
     pub fn failure(&self) -> Option<&Failure> {
@@ -286,7 +186,7 @@ impl Node {
 /// Nodes by address, connected on first use and again after they fail.
 pub struct Contacts {
     pub dialer: Dialer,
-    nodes: std::sync::Mutex<HashMap<String, Arc<Node>>>,
+    nodes: Mutex<HashMap<String, Arc<Node>>>,
 }
 
 impl Contacts {
@@ -299,7 +199,9 @@ impl Contacts {
 
     pub async fn reach(&self, address: &ConnectionAddr) -> Result<Arc<Node>, Failure> {
         let name = address.to_string();
-        let known = lock(&self.nodes)
+        let known = self
+            .nodes
+            .lock()
             .get(&name)
             .filter(|node| node.failure().is_none())
             .cloned();
@@ -307,7 +209,7 @@ impl Contacts {
             return Ok(node);
         }
         let node = Arc::new(Node::connect(&self.dialer, address).await?);
-        let mut nodes = lock(&self.nodes);
+        let mut nodes = self.nodes.lock();
         nodes.retain(|_, node| node.failure().is_none());
         Ok(nodes.entry(name).or_insert(node).clone())
     }

@@ -2,8 +2,8 @@
 
 use unstale_schemas::record::Verb;
 
+use super::keys::Pair;
 use super::places::Places;
-use crate::keys::Pair;
 
 #[derive(Clone, Debug)]
 pub struct Refusal {

@@ -25,10 +25,11 @@ impl Cache {
     /// Runs a command on one key, wherever that is. While a slot moves its keys are on two nodes,
     /// and no command on several of them is sure to be taken by either.
     pub(super) async fn chase(&self, db: u32, key: &[u8], command: &Cmd) -> Result<Value, Failure> {
-        let unreached = || Failure::Outage("the key's node cannot be reached".into());
-        let layout = self.layout();
-        let owner = layout.members.get(layout.owner(|| self.place_of(key)));
-        let mut node = owner.ok_or_else(unreached)?.node.clone();
+        let mut node = self
+            .layout()
+            .member_for(|| self.place_of(key))?
+            .node
+            .clone();
         for redirections in 0..=MOST_REDIRECTIONS {
             let mut pipeline = Pipeline::new();
             if redirections > 0 {
@@ -41,8 +42,8 @@ impl Cache {
                 return self.judge(&node, reply);
             };
             let next = self.reach_named(&node, address).await;
-            node = next.ok_or_else(unreached)?;
+            node = next.ok_or_else(Failure::unreached)?;
         }
-        Err(unreached())
+        Err(Failure::unreached())
     }
 }

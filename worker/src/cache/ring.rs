@@ -1,9 +1,9 @@
 //! Consistent hashing that places keys as twemproxy's `ketama` distribution does.
 
 use md5::{Digest, Md5};
+use unstale_schemas::slot::tagged_part;
 
 use super::options::{KeyHash, Ring, Shard};
-use unstale_schemas::slot::tagged_part;
 
 /// An average shard has this many digests, and each digest gives four points.
 const DIGESTS_PER_SHARD: f32 = 40.0;

@@ -12,10 +12,11 @@ use tracing::{error, info};
 use unstale_schemas::guard::Registration;
 use unstale_schemas::slot::slot_of;
 
+use super::dialer::Dialer;
 use super::discover::{Discovery, Owners};
 use super::error::{CacheError, Failure};
 use super::layout::{Layout, Member};
-use super::node::{Contacts, Dialer};
+use super::node::Contacts;
 use super::options::{CacheOptions, Topology};
 use super::places::{PLACE_COUNT, Places};
 use super::ring::Continuum;
@@ -217,9 +218,6 @@ impl Watch {
 
 /// Deletes a key that is never set.
 pub(super) async fn try_deleting(member: &Member, db: u32) -> Result<(), Failure> {
-    let key = format!("{}:absent", member.marker_key);
-    member
-        .node
-        .ask(db, redis::cmd("UNLINK").arg(key).clone())
-        .await
+    let unlink = redis::cmd("UNLINK").arg(member.absent_key()).clone();
+    member.node.ask(db, unlink).await
 }

@@ -1,9 +1,16 @@
 //! What is finished and what is owed, for one lane of the log.
+//!
+//! Work holds its place in the lane's [`progress`] until the repeats that its [`origin`] calls for
+//! are done. A [`shortfall`] becomes a retry, or a debt in the lane's [`account`].
 
 mod account;
+mod origin;
 mod progress;
+mod shortfall;
 mod standing;
 
 pub use account::{Account, Debt, Owed};
+pub use origin::{Origin, REPEAT_DELAYS, REPEAT_GRAIN, is_switched_off};
 pub use progress::{Hold, Holds, Progress, Ticket};
+pub use shortfall::Shortfall;
 pub use standing::{Standing, standing};

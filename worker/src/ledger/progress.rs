@@ -1,11 +1,13 @@
 //! How far a reading of a lane has got. Work keeps a [`Hold`] on its offset until it is done.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use unstale_transport::Message;
 
 use super::account::{Account, Owed};
 use crate::cache::Places;
-use crate::sync::lock;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -47,7 +49,7 @@ impl Progress {
 
     /// Takes up the messages from `offset` to just before `next`.
     pub fn take(self: &Arc<Self>, offset: u64, next: u64) -> Ticket {
-        let mut offsets = lock(&self.offsets);
+        let mut offsets = self.offsets.lock();
         offsets.next = next;
         let mut hold = |stage: Stage| {
             *offsets.held[stage as usize].entry(offset).or_default() += 1;
@@ -63,8 +65,13 @@ impl Progress {
         }
     }
 
+    /// `None` if there are no messages.
+    pub fn take_messages(self: &Arc<Self>, messages: &[Message]) -> Option<Ticket> {
+        Some(self.take(messages.first()?.offset, messages.last()?.offset + 1))
+    }
+
     pub fn next(&self) -> u64 {
-        lock(&self.offsets).next
+        self.offsets.lock().next
     }
 
     /// Every message before this offset has been deleted once, or is recorded as owed.
@@ -78,7 +85,7 @@ impl Progress {
     }
 
     fn reached(&self, stage: Stage) -> u64 {
-        let offsets = lock(&self.offsets);
+        let offsets = self.offsets.lock();
         let oldest = offsets.held[stage as usize].first_key_value();
         oldest.map_or(offsets.next, |(&offset, _)| offset.min(offsets.next))
     }
@@ -105,7 +112,7 @@ impl Drop for Held {
         if std::thread::panicking() {
             return;
         }
-        let held = &mut lock(&self.progress.offsets).held[self.stage as usize];
+        let held = &mut self.progress.offsets.lock().held[self.stage as usize];
         match held.get_mut(&self.offset) {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(held.remove(&self.offset)),
@@ -139,7 +146,7 @@ impl Holds {
             } else {
                 Owed::Since(held.offset)
             };
-            lock(&held.progress.account).owe(cache, places, owed);
+            held.progress.account.lock().owe(cache, places, owed);
         }
     }
 }

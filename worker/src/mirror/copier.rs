@@ -12,8 +12,7 @@ use unstale_schemas::sql::{Answer, Databases, Fault};
 use unstale_schemas::view::{Candidate, Command, Entry, View, removal};
 
 use super::tables::Known;
-use crate::cache::{Cache, Outcome};
-use crate::keys::pairs_of;
+use crate::cache::{Cache, Outcome, pairs_of};
 
 const ENTRIES_PER_READ: usize = 500;
 /// Each has a query of its own, and their fences must not wait long for the last.

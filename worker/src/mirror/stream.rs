@@ -1,8 +1,9 @@
 //! Refreshes the entries that the log names, a batch at a time for each table.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use unstale_schemas::mapping::Mappings;
 use unstale_schemas::record::Verb;
@@ -14,9 +15,7 @@ use unstale_transport::Log;
 
 use super::copier::Copier;
 use super::tables::Known;
-use crate::cache::{Cache, Outcome};
-use crate::keys::{Destination, KeyList};
-use crate::sync::lock;
+use crate::cache::{Cache, Destination, KeyList, Outcome};
 use crate::tasks::Error;
 
 /// Whoever has the turn serves all who are waiting. A hot row then costs one read for any number
@@ -58,7 +57,7 @@ impl Mirrors {
         let store = self.log.store();
         let prefixes = self.sources.iter().map(|source| catalog_prefix(source));
         let fingerprints = Vec::from_iter(prefixes.map(|prefix| store.fingerprint(&prefix)));
-        let mut kept = lock(&self.tables);
+        let mut kept = self.tables.lock();
         if kept.0 != fingerprints {
             let mut tables = Vec::new();
             for source in &self.sources {
@@ -86,14 +85,14 @@ impl Mirrors {
         to: Destination,
         entries: &KeyList,
     ) -> Result<Outcome, Error> {
-        let queue = lock(&self.queues).entry(to).or_default().clone();
+        let queue = self.queues.lock().entry(to).or_default().clone();
         let (sender, mut receiver) = oneshot::channel();
-        lock(&queue.waiting).push((entries.clone(), sender));
+        queue.waiting.lock().push((entries.clone(), sender));
         let _turn = queue.turn.lock().await;
         if let Ok(outcome) = receiver.try_recv() {
             return Ok(outcome);
         }
-        let waiting = std::mem::take(&mut *lock(&queue.waiting));
+        let waiting = std::mem::take(&mut *queue.waiting.lock());
         let pairs = waiting
             .iter()
             .flat_map(|(entries, _)| entries.pairs(to.verb));

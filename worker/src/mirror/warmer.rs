@@ -1,25 +1,22 @@
 //! Runs passes in the background, for rules that widen and for filters that are absent.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 use unstale_schemas::mapping::Rule;
 use unstale_schemas::record::Warmed;
-use unstale_schemas::state::cancelled_key;
 
 use super::copier::Copier;
 use super::pass::{Bookmark, Listener, Stop};
 use super::stream::Mirrors;
 use super::tables::{Target, targets};
 use crate::cache::{Cache, Outcome};
-use crate::ledger::{Holds, Ticket};
-use crate::repeat::REPEAT_DELAYS;
-use crate::shortfall::Shortfall;
-use crate::sync::lock;
+use crate::ledger::{Holds, REPEAT_DELAYS, Shortfall, Ticket};
 use crate::tasks::{Error, Tasks};
 
 /// Requests that come within this time share a pass.
@@ -78,7 +75,7 @@ impl Warmer {
 
     /// Never waits, so that a pass cannot hold up exact work.
     pub fn request(self: &Arc<Self>, wanted: Wanted, is_proven: bool, ticket: Option<&Ticket>) {
-        let (mut next, subject) = (lock(&self.next), (wanted.cache, wanted.rule));
+        let (mut next, subject) = (self.next.lock(), (wanted.cache, wanted.rule));
         let round = next.entry(subject).or_insert_with(|| {
             self.tasks.spawn(self.clone().serve(subject));
             None
@@ -123,7 +120,7 @@ impl Warmer {
                     .map(|it| (it.claim.pattern.prefix(), &[][..]));
                 let keys = Vec::from_iter(keys);
                 for (index, cache) in self.caches.iter().enumerate() {
-                    let is_busy = lock(&self.next).contains_key(&(index, rule.id));
+                    let is_busy = self.next.lock().contains_key(&(index, rule.id));
                     if is_busy || !rule.deletes_from(&cache.name) {
                         continue;
                     }
@@ -174,7 +171,7 @@ impl Warmer {
 
     /// Returns whether there is anything left to do. If not, the next request starts a new task.
     fn take_next(&self, subject: (usize, u64), rounds: &mut Vec<Round>) -> bool {
-        let mut next = lock(&self.next);
+        let mut next = self.next.lock();
         if let Some(mut round) = next.get_mut(&subject).and_then(Option::take) {
             let repeats = REPEAT_DELAYS.into_iter().filter(|_| round.is_unproven);
             let delays = [Duration::ZERO].into_iter().chain(repeats);
@@ -270,8 +267,7 @@ impl Listener for Bookkeeper<'_> {
             .settle(cache, db, &outcome, 0, self.holds)
             .await;
         settled.map_err(Stop::Failed)?;
-        let store = self.shortfall.log.store();
-        let is_cancelled = |id: &str| matches!(store.get::<u64>(&cancelled_key(id)), Ok(Some(_)));
+        let is_cancelled = |id: &str| self.shortfall.is_cancelled(id);
         let mut sweeps = self.rounds.iter().flat_map(|round| &round.sweeps);
         match sweeps.all(|sweep| sweep.as_deref().is_some_and(is_cancelled)) {
             true => Err(Stop::Cancelled),

@@ -13,11 +13,8 @@ use unstale_schemas::record::Verb;
 
 use super::index::{Index, Job};
 use super::walk::{Inside, KEYS_PER_STEP, Walk};
-use crate::cache::{Cache, Failure, Manner, Member};
-use crate::keys::pairs_of;
-use crate::ledger::Holds;
-use crate::repeat::Origin;
-use crate::shortfall::Shortfall;
+use crate::cache::{Cache, Failure, Manner, Member, pairs_of};
+use crate::ledger::{Holds, Origin, Shortfall};
 use crate::tasks::{Error, Tasks};
 
 /// After scanning for this long, a pass rests for as long again.

@@ -1,22 +1,21 @@
 //! Gathers a cache's patterns into rounds, and runs each round and its repeats.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
-use unstale_schemas::state::cancelled_key;
 
 use super::index::Job;
 use super::pass::{Pass, Wanted};
 use crate::cache::Cache;
-use crate::ledger::{Holds, Ticket};
-use crate::repeat::{Origin, REPEAT_DELAYS, REPEAT_GRAIN, is_switched_off};
-use crate::shortfall::Shortfall;
-use crate::sync::lock;
+use crate::ledger::{
+    Holds, Origin, REPEAT_DELAYS, REPEAT_GRAIN, Shortfall, Ticket, is_switched_off,
+};
 use crate::tasks::{Error, Tasks};
 
 /// Past this many waiting patterns, a new one is replaced by all that its template claims.
@@ -32,7 +31,6 @@ pub struct SweepName {
 
 pub struct Request {
     pub job: Job,
-
     pub sweep: Option<Arc<SweepName>>,
 }
 
@@ -88,7 +86,7 @@ impl Sweeper {
 
     /// Never waits, so that patterns cannot hold up exact deletions.
     pub fn request(&self, Request { mut job, sweep }: Request, origin: &Origin, ticket: &Ticket) {
-        let (round, unanswered) = &mut *lock(&self.next);
+        let (round, unanswered) = &mut *self.next.lock();
         if self.pending().get() >= MAX_PENDING && !round.jobs.contains_key(&job) {
             job.widen();
             round.has_overflowed = true;
@@ -129,7 +127,7 @@ impl Sweeper {
                 }
                 None => self.requested.notified().await,
             }
-            let (fresh, unanswered) = std::mem::take(&mut *lock(&self.next));
+            let (fresh, unanswered) = std::mem::take(&mut *self.next.lock());
             let (fresh, started) = (Arc::new(fresh), Instant::now());
             let later = repeats.split_off(&started);
             let due = std::mem::replace(&mut repeats, later)
@@ -203,12 +201,7 @@ impl Sweeper {
     }
 
     fn is_cancelled(&self, sweep: &SweepName) -> bool {
-        let entry = self
-            .shortfall
-            .log
-            .store()
-            .get::<u64>(&cancelled_key(&sweep.id));
-        matches!(entry, Ok(Some(_)))
+        self.shortfall.is_cancelled(&sweep.id)
     }
 
     fn log_first_pass(&self, round: &Round, deleted: u64, took: Duration) {

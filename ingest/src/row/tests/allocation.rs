@@ -7,8 +7,8 @@ use fastrand::Rng;
 use unstale_tests::MySqlVersion::V8_4;
 use unstale_tests::samples;
 
-use crate::recorder::{Event, on_each};
 use crate::row::{Plan, RowsEvent, Scratch};
+use crate::testing::recorder::{Event, on_each};
 
 thread_local!(static ALLOCATED: Cell<usize> = const { Cell::new(0) });
 

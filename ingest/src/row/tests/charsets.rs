@@ -1,8 +1,8 @@
 use unstale_tests::MySqlVersion;
 
-use crate::collation::charset_name;
-use crate::recorder::{Recorder, Seen, on_each};
+use crate::binlog::collation::charset_name;
 use crate::row::charset::Charset;
+use crate::testing::recorder::{Recorder, Seen, on_each};
 
 const ASCII_ONLY: &str = "ascii armscii8 cp850 cp852 dec8 geostd8 hp8 keybcs2 macce swe7";
 

@@ -6,9 +6,9 @@ use unstale_tests::MySqlVersion::{MariaDb, V9};
 use unstale_tests::samples;
 
 use super::images;
-use crate::mutation::{mutate, rounds};
-use crate::recorder::{Event, Recorder, TABLE_MAP, on_each};
 use crate::row::{Flavor, Layout, Plan, RowsEvent, Scratch, TableMap, Value};
+use crate::testing::mutation::{mutate, rounds};
+use crate::testing::recorder::{Event, Recorder, TABLE_MAP, on_each};
 
 /// How many rows were read; `None` when either event is refused.
 fn read(map: &[u8], event: &Event, known: &Layout, flavor: Flavor) -> Option<usize> {

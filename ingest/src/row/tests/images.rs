@@ -2,8 +2,8 @@ use fastrand::Rng;
 use unstale_tests::MySqlVersion::{self, MariaDb, V8_0, V8_4, V9};
 use unstale_tests::samples;
 
-use crate::mutation::rounds;
-use crate::recorder::{Change, Recorder, Seen, on_each};
+use crate::testing::mutation::rounds;
+use crate::testing::recorder::{Change, Recorder, Seen, on_each};
 
 const MYSQL: [MySqlVersion; 3] = [V8_0, V8_4, V9];
 

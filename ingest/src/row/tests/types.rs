@@ -4,9 +4,9 @@ use unstale_schemas::value::ColumnType;
 use unstale_tests::MySqlVersion;
 use unstale_tests::samples::{self, Generator};
 
-use crate::mutation::rounds;
-use crate::recorder::{Change, Recorder, Seen, on_each};
 use crate::row::{Layout, Plan};
+use crate::testing::mutation::rounds;
+use crate::testing::recorder::{Change, Recorder, Seen, on_each};
 
 #[track_caller]
 fn assert_same(layout: &Layout, changes: &[Change], selected: &[Vec<Seen>]) {

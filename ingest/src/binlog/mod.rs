@@ -1,0 +1,8 @@
+//! What the binlog's events are written in, and the names of places in it.
+
+pub mod collation;
+pub mod cursor;
+pub mod gtid;
+pub mod position;
+pub mod uuid;
+pub mod xid;

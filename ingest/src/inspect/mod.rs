@@ -1,0 +1,9 @@
+//! Whether a [`source`] and its [`rules`] are fit to run, and [`advice`] if not. Nothing here
+//! changes the server.
+
+mod advice;
+mod rules;
+mod source;
+
+pub use advice::{Advice, advise};
+pub use source::inspect;

@@ -1,0 +1,223 @@
+//! Checks that a source can be read and that nothing would be missed.
+
+use std::collections::BTreeMap;
+
+use unstale_schemas::{
+    mapping::{Inventory, Mappings},
+    state::catalog_prefix,
+    table::{Column, Table, TableName},
+};
+use unstale_transport::Log;
+
+use super::rules::vet;
+use crate::{
+    binlog::position::Position,
+    error::{Error, Result},
+    mysql::{Connection, Dump, Endpoint, Lookup, qualified},
+    options::SourceOptions,
+    publish::Checkpoint,
+    row::Flavor,
+    session::resume::first_position,
+};
+
+/// Tests the connections, grants and binlog settings, and lists the tables. With a `log`, it also
+/// knows which tables an earlier run had, and whether `start` still matters.
+pub async fn inspect(
+    options: &SourceOptions,
+    mappings: &Mappings,
+    log: Option<&Log>,
+) -> Result<Inventory, Error> {
+    let source = &options.name;
+    let mut server = Endpoint::connect_to_primary(options).await?;
+    let end = match options.foreign {
+        None => Some(check_binlog(&mut server, options).await?),
+        Some(_) => None,
+    };
+
+    let (mut known, mut has_position) = (Vec::new(), false);
+    if let Some(store) = log.map(Log::store) {
+        known = store.list::<Table>(&catalog_prefix(source))?;
+        has_position = Checkpoint::load(store, source)?.is_some();
+    }
+    if !has_position && end.is_some() {
+        first_position(&mut server, &options.start).await?;
+    }
+
+    let is_mapped = |name: &TableName| mappings.interest(source, name).is_some();
+    let names = server.table_names().await?;
+    let known = known.into_iter().map(|(_, table)| table.name);
+    let mapped = names.iter().cloned().chain(known).filter(is_mapped);
+    let family = server.family(mapped.collect(), |_| false).await?;
+    check_grants(&mut server, &family).await?;
+    match end {
+        Some(_) => check_filters(&mut server, &family).await?,
+        None => check_sight(&mut server, &names, mappings, source).await?,
+    }
+    vet(&mut server, source, mappings, &family).await?;
+    server.close().await;
+    if let Some(end) = end {
+        check_replicas(options, &end).await?;
+    }
+
+    let gone = family
+        .iter()
+        .filter(|(name, it)| **it == Lookup::Missing && is_mapped(name));
+    Ok(Inventory {
+        source: source.clone(),
+        dropped: gone.map(|(name, _)| name.clone()).collect(),
+        tables: names.into_iter().map(|name| table(name, &family)).collect(),
+    })
+}
+
+fn table(name: TableName, family: &BTreeMap<TableName, Lookup>) -> Table {
+    let definition = family.get(&name).and_then(Lookup::definition);
+    let columns = definition.into_iter().flat_map(|it| &it.layout.columns);
+    Table {
+        columns: columns
+            .map(|it| Column::new(&it.name, &it.mysql_type))
+            .collect(),
+        name,
+    }
+}
+
+/// Returns the binlog's end.
+async fn check_binlog(server: &mut Connection, options: &SourceOptions) -> Result<Position> {
+    let end = server.binlog_end().await?;
+    check_format(server).await?;
+    check_relaying(server).await?;
+    check_dump(server, &end).await?;
+    if options
+        .server_id
+        .is_some_and(|id| id == 0 || id == server.server_id)
+    {
+        let cause = "source.server_id is 0, or is the server's own";
+        return Err(server.unfit(cause, "Remove it to get a random one"));
+    }
+    Ok(end)
+}
+
+/// Tells a table that is hidden from the account, which another tool's topics make up for, from
+/// one that a rule has misspelt.
+async fn check_sight(
+    server: &mut Connection,
+    names: &[TableName],
+    mappings: &Mappings,
+    source: &str,
+) -> Result<()> {
+    let unseen = mappings.unmatched_tables(source, names.iter());
+    let family = server.family(unseen, |_| true).await?;
+    check_grants(server, &family).await?;
+    match names.is_empty() && family.is_empty() {
+        true => Err(server.unfit("the account sees no table", "Grant it SELECT on them")),
+        false => Ok(()),
+    }
+}
+
+pub(super) async fn check_format(server: &mut Connection) -> Result<()> {
+    let [format] = server.row("SELECT @@global.binlog_format").await?;
+    if format == "ROW" {
+        return Ok(());
+    }
+    Err(server.unfit(
+        format!("binlog_format is {format}, so the binlog does not name the rows that change"),
+        "Run: SET GLOBAL binlog_format = 'ROW'; put binlog_format=ROW in its configuration too, \
+         and let applications reconnect",
+    ))
+}
+
+/// A replica's binlog holds its source's changes only if it is told to log them.
+async fn check_relaying(server: &mut Connection) -> Result<()> {
+    let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name \
+               IN ('log_replica_updates', 'log_slave_updates')";
+    let [variable, value] = server.row(sql).await?;
+    // MariaDB shows its replication to more privileged accounts only, and its applied GTIDs to all.
+    let is_replica = match server.flavor {
+        _ if value != "OFF" => return Ok(()),
+        Flavor::MySql => !server.replica_status().await?.is_empty(),
+        Flavor::MariaDb => {
+            let sql = "SELECT @@global.read_only AND @@global.gtid_slave_pos <> ''";
+            server.row(sql).await? == ["1"]
+        }
+    };
+    if !is_replica {
+        return Ok(());
+    }
+    Err(server.unfit(
+        "it is a replica that leaves its source's changes out of its binlog",
+        format!("Read the primary instead, or restart this server with {variable}=ON"),
+    ))
+}
+
+/// Only asking for the binlog shows whether the account may, since roles hide grants.
+pub(super) async fn check_dump(server: &mut Connection, end: &Position) -> Result<()> {
+    let connection = server.endpoint().connect().await?;
+    match Dump::try_once(connection, end).await {
+        Err(Error::Unfit { .. } | Error::Refused { code: 1227, .. }) => {
+            let cause = "the account may not read the binlog";
+            Err(server.lacks_grant(cause, "REPLICATION SLAVE ON *.*").await)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn check_grants(server: &mut Connection, family: &BTreeMap<TableName, Lookup>) -> Result<()> {
+    let Some((name, _)) = family.iter().find(|(_, it)| **it == Lookup::Forbidden) else {
+        return Ok(());
+    };
+    let child = family
+        .iter()
+        .find(|(_, it)| it.parents().any(|parent| parent == name));
+    let cause = match child {
+        Some((child, _)) => {
+            format!("the account may not read {name}, whose changes cascade to {child}")
+        }
+        None => format!("the account may not read all of {name}"),
+    };
+    let grant = format!("SELECT ON {}", qualified(name));
+    Err(server.lacks_grant(cause, &grant).await)
+}
+
+async fn check_filters(
+    server: &mut Connection,
+    family: &BTreeMap<TableName, Lookup>,
+) -> Result<()> {
+    let [_, _, only, ignored] = server.binlog_status().await?;
+    let lists = |list: &str, name: &TableName| list.split(',').any(|it| it == name.database);
+    let is_left_out = |name: &&TableName| match only.is_empty() {
+        true => lists(&ignored, name),
+        false => !lists(&only, name),
+    };
+    match family.keys().find(is_left_out) {
+        Some(name) => Err(server.unfit(
+            format!("its binlog leaves out {name}"),
+            "Remove binlog-do-db and binlog-ignore-db from its configuration",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A replica that is down only warns, since the reader copes with that.
+async fn check_replicas(options: &SourceOptions, end: &Position) -> Result<()> {
+    for server in options.replicas.iter().chain(&options.failover) {
+        let mut replica = match Endpoint::new(server, &options.tls).connect().await {
+            Err(error) if error.is_outage() => {
+                tracing::warn!(source = options.name, "{error}");
+                continue;
+            }
+            outcome => outcome?,
+        };
+        let needs_file = !end.portable && replica.identity != end.server;
+        if options.replicas.contains(server)
+            && needs_file
+            && replica.applied_from(&end.server).await?.is_none()
+        {
+            return Err(replica.unfit(
+                "it does not replicate straight from the source, and without GTIDs there is no \
+                 telling how far it has got",
+                "Turn GTIDs on, or remove it from source.replicas and set source.replica_lag",
+            ));
+        }
+        replica.close().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Sends parcels of keys to their caches, and sees to their repeats.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use unstale_schemas::record::Verb;
+
+use super::repeat::RepeatQueue;
+use super::window::Window;
+use crate::cache::{Cache, Destination, KeyList, Manner, Outcome};
+use crate::ledger::{Holds, Origin, REPEAT_DELAYS, Shortfall, Ticket, is_switched_off};
+use crate::mirror::Mirrors;
+use crate::tasks::{Error, Tasks};
+
+/// Keys for one destination.
+pub struct Parcel {
+    pub destination: Destination,
+    pub keys: KeyList,
+    /// How many times they have been refused.
+    pub attempts: u32,
+    /// How long to wait before sending them.
+    pub wait: Duration,
+    pub origin: Origin,
+}
+
+pub struct Delivery {
+    pub caches: Vec<Arc<Cache>>,
+    pub shortfall: Shortfall,
+    mirrors: Arc<Mirrors>,
+    tasks: Tasks,
+    repeats: Vec<RepeatQueue>,
+}
+
+impl Delivery {
+    pub fn start(
+        caches: Vec<Arc<Cache>>,
+        shortfall: Shortfall,
+        mirrors: Arc<Mirrors>,
+        tasks: &Tasks,
+        spool_dir: &Path,
+    ) -> Arc<Self> {
+        let delays = REPEAT_DELAYS
+            .into_iter()
+            .filter(|_| !is_switched_off("repeats"));
+        let repeats = delays
+            .map(|delay| RepeatQueue::new(delay, spool_dir))
+            .collect();
+        let delivery = Arc::new(Self {
+            caches,
+            shortfall,
+            mirrors,
+            tasks: tasks.clone(),
+            repeats,
+        });
+        for index in 0..delivery.repeats.len() {
+            tasks.spawn(delivery.clone().repeat(index));
+        }
+        delivery
+    }
+
+    /// Returns once the parcel is on its way.
+    pub async fn send(self: &Arc<Self>, parcel: Parcel, ticket: &Ticket, window: &Window) {
+        let permit = window.admit_keys(parcel.destination, &parcel.keys).await;
+        let (this, ticket) = (self.clone(), ticket.clone());
+        self.tasks.spawn(async move {
+            this.tasks.check(this.deliver(parcel, &ticket).await);
+            drop((ticket, permit));
+            Ok(())
+        });
+    }
+
+    async fn deliver(&self, parcel: Parcel, ticket: &Ticket) -> Result<(), Error> {
+        let Parcel {
+            destination,
+            mut keys,
+            attempts,
+            wait,
+            origin,
+        } = parcel;
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+        let holds = ticket.unfinished.clone().into();
+        let outcome = self
+            .delete(destination, &keys, &origin.cause, attempts, &holds)
+            .await?;
+        if !outcome.refused.is_empty() {
+            // Their retry, when it succeeds, has repeats of its own.
+            let refused = outcome.refused.iter().map(|it| (&*it.key, &*it.argument));
+            let (refused, verb) = (HashSet::<_>::from_iter(refused), destination.verb);
+            let sent = std::mem::take(&mut keys);
+            let rest = sent.pairs(verb).filter(|pair| !refused.contains(pair));
+            rest.for_each(|pair| keys.push_pair(verb, pair));
+        }
+        let is_guarded = match destination.verb {
+            Verb::Delete => !outcome.is_unguarded,
+            Verb::DeleteField | Verb::Publish => false,
+            // No application fills these, so only a change that was not yet visible is in doubt.
+            Verb::Refresh { .. } | Verb::Admit => origin.is_proven,
+        };
+        for queue in self.repeats.iter().filter(|_| !keys.is_empty()) {
+            if origin.needs_repeat(queue.delay(), is_guarded) {
+                queue.push(destination, &keys, &ticket.unfinished)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &self,
+        to: Destination,
+        keys: &KeyList,
+        cause: &str,
+        attempts: u32,
+        holds: &Holds,
+    ) -> Result<Outcome, Error> {
+        let cache = &self.caches[to.cache];
+        let manner = if to.wants_guard {
+            Manner::Guarded { cause }
+        } else {
+            Manner::Plain
+        };
+        let outcome = match to.verb {
+            Verb::Delete => cache.delete(to.db, keys, manner).await,
+            Verb::Refresh { .. } => self.mirrors.refresh(cache, to, keys).await?,
+            verb => {
+                cache
+                    .apply(to.db, verb, &Vec::from_iter(keys.pairs(verb)))
+                    .await
+            }
+        };
+        self.shortfall
+            .settle(cache, to.db, &outcome, attempts, holds)
+            .await?;
+        Ok(outcome)
+    }
+
+    async fn repeat(self: Arc<Self>, queue: usize) -> Result<(), Error> {
+        let window = Window::new();
+        loop {
+            let (mut batch, holds) = self.repeats[queue].next().await?;
+            batch.sort_by_key(|(destination, _)| destination.verb);
+            for (destination, keys) in batch {
+                let permit = window.admit_keys(destination, &keys).await;
+                let (this, holds) = (self.clone(), holds.clone());
+                self.tasks.spawn(async move {
+                    this.tasks
+                        .check(this.delete(destination, &keys, "", 0, &holds).await);
+                    drop(permit);
+                    Ok(())
+                });
+            }
+        }
+    }
+}

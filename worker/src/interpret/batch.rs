@@ -1,0 +1,312 @@
+//! Makes work of a batch of messages, whether they are read for the first time or replayed.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{error, info};
+use unstale_schemas::canal::{self, Rows};
+use unstale_schemas::mapping::Mappings;
+use unstale_schemas::now_ms;
+use unstale_schemas::plan::Planner;
+use unstale_schemas::record::{Header, Kind, Subject, Sweep};
+use unstale_schemas::state::{catalog_key, catalog_prefix};
+use unstale_schemas::table::{Table, TableName};
+use unstale_transport::{Message, Topic};
+
+use super::interpreter::{Interpreter, Reading};
+use super::retries::{parse_request, retry};
+use super::routes::Routes;
+use super::work::{Planned, Work};
+use crate::delivery::Parcel;
+use crate::ledger::{Origin, Ticket};
+use crate::sweep::SweepName;
+use crate::tasks::Error;
+
+const CAUSE_BYTES: usize = 256;
+/// The answers to this many are held at once.
+const QUESTIONS_PER_TURN: usize = 32;
+
+impl Interpreter {
+    /// Returns once all the messages' work is on its way. A failure halts the worker.
+    pub async fn messages(&self, reading: &Reading<'_>, messages: &[Message], ticket: Ticket) {
+        let routes = self.routes();
+        let mut batch = Batch::new(self, &routes, reading, &ticket);
+        self.tasks.check(batch.read(messages).await);
+    }
+
+    /// Sweeps every table that the readers have catalogued.
+    pub async fn everything(&self, reading: &Reading<'_>, ticket: Ticket) {
+        let routes = self.routes();
+        let mut batch = Batch::new(self, &routes, reading, &ticket);
+        self.tasks.check(batch.sweep_catalog(&[None].into()).await);
+        batch.send().await;
+    }
+}
+
+struct Batch<'a> {
+    interpreter: &'a Interpreter,
+    mappings: &'a Mappings,
+    planner: Planner<'a>,
+    reading: &'a Reading<'a>,
+    ticket: &'a Ticket,
+    work: Work<'a>,
+    /// When the newest of the rows in `work` was written, in whole seconds as the binlog has it.
+    newest_ms: u64,
+    /// The latest of the messages in `work`, and how many they are.
+    causes: (String, usize),
+    is_proven: bool,
+}
+
+impl<'a> Batch<'a> {
+    fn new(
+        interpreter: &'a Interpreter,
+        routes: &'a Routes,
+        reading: &'a Reading<'a>,
+        ticket: &'a Ticket,
+    ) -> Self {
+        let (planner, work) = (
+            Planner::new(&routes.mappings),
+            Work::new(routes, reading.scope),
+        );
+        Self {
+            interpreter,
+            mappings: &routes.mappings,
+            planner,
+            reading,
+            ticket,
+            work,
+            newest_ms: 0,
+            causes: Default::default(),
+            is_proven: true,
+        }
+    }
+
+    fn is_replay(&self) -> bool {
+        self.reading.scope.is_some()
+    }
+
+    async fn read(&mut self, messages: &[Message]) -> Result<(), Error> {
+        let mut in_doubt = BTreeSet::new();
+        for message in messages {
+            if self.reading.lane.topic == Topic::Retry && message.header.is_empty() {
+                if let Err(cause) = self.request(&message.body).await {
+                    self.set_aside(message, "nothing", &cause).await?;
+                    self.interpreter.log.flush().await?;
+                }
+            } else if let Err(cause) = self.message(message).await {
+                let table = canal::named_table(&message.body);
+                let sweeping = table
+                    .as_ref()
+                    .map_or("every table".into(), TableName::to_string);
+                self.set_aside(message, &sweeping, &cause).await?;
+                in_doubt.insert(table);
+            }
+        }
+        if !in_doubt.is_empty() {
+            self.sweep_catalog(&in_doubt).await?;
+            self.interpreter.log.flush().await?;
+        }
+        self.send().await;
+        Ok(())
+    }
+
+    /// Fails with why the message cannot be read.
+    async fn message(&mut self, message: &Message) -> Result<(), String> {
+        let header = Header::parse(&message.header).map_err(|_| "its header cannot be read")?;
+        let body = &message.body[..];
+        let malformed = |_| "its body is not of the kind that its header names";
+        match header.kind {
+            Kind::Rows => {
+                self.rows(&header, &Rows::parse(body).map_err(|it| it.to_string())?)
+                    .await
+            }
+            Kind::Sweep => {
+                self.sweep(&serde_json::from_slice(body).map_err(malformed)?)
+                    .await
+            }
+            Kind::Warmed => {
+                let warmed = serde_json::from_slice(body).map_err(malformed)?;
+                let confirmed = self.interpreter.warmer.confirm(&warmed, self.ticket).await;
+                self.interpreter.tasks.check(confirmed);
+            }
+            Kind::Deletions => {
+                let deletions = serde_json::from_slice(body).map_err(malformed)?;
+                retry(
+                    &self.interpreter.delivery,
+                    self.reading,
+                    self.ticket,
+                    deletions,
+                )
+                .await;
+            }
+            Kind::Ddl => {}
+            Kind::DeadLetter => return Err("a dead letter does not belong in this topic".into()),
+        }
+        Ok(())
+    }
+
+    async fn rows(&mut self, header: &Header, rows: &Rows<'_>) {
+        if !self.is_replay() {
+            self.interpreter.metrics.rows.inc_by(rows.len() as u64);
+        }
+        let store = self.interpreter.log.store();
+        let catalog = || {
+            store
+                .get(&catalog_key(&header.source, &rows.table.name))
+                .ok()?
+        };
+        let mut first = 0;
+        loop {
+            if self.mappings.has_lookups(&header.source, &rows.table.name) {
+                // What is planned already need not wait for MySQL.
+                self.send().await;
+            }
+            let lookups = &self.interpreter.lookups;
+            let answers = lookups
+                .answer(self.mappings, header, rows, first, QUESTIONS_PER_TURN)
+                .await;
+            self.newest_ms = self.newest_ms.max(rows.event_ms);
+            let (change, table, source) = (rows.change.name(), &rows.table.name, &header.source);
+            self.note_cause(format_args!(
+                "{change} on {table}, at {source} {}",
+                header.position
+            ));
+            self.is_proven &= header.proven;
+            match self.planner.with_answers(answers.as_ref()).rows(
+                header,
+                rows,
+                first,
+                catalog,
+                &mut self.work,
+            ) {
+                Some(next) => first = next,
+                None => return,
+            }
+            self.send().await;
+        }
+    }
+
+    async fn sweep(&mut self, sweep: &Sweep) {
+        let lookups = &self.interpreter.lookups;
+        lookups
+            .describe(self.mappings, &sweep.source, &sweep.table.name)
+            .await;
+        let name = SweepName {
+            id: sweep.id.clone(),
+            table: sweep.table.name.to_string(),
+        };
+        if !self.is_replay() {
+            self.interpreter.metrics.sweeps.inc();
+            info!(
+                id = name.id,
+                source = sweep.source,
+                table = name.table,
+                reason = sweep.reason,
+                "sweep started"
+            );
+        }
+        self.note_cause(format_args!(
+            "sweep {} of {}: {}",
+            name.id, name.table, sweep.reason
+        ));
+        (self.is_proven, self.newest_ms) = (false, self.newest_ms.max(sweep.requested_ms));
+        self.work.sweep = Some(Arc::new(name));
+        self.planner.sweep(sweep, &mut self.work);
+        self.work.sweep = None;
+    }
+
+    fn note_cause(&mut self, cause: fmt::Arguments<'_>) {
+        let (latest, count) = &mut self.causes;
+        latest.clear();
+        let _ = latest.write_fmt(cause);
+        latest.truncate(latest.floor_char_boundary(CAUSE_BYTES));
+        *count += 1;
+    }
+
+    fn take_origin(&mut self) -> Origin {
+        let latest_commit_ms = std::mem::take(&mut self.newest_ms).saturating_add(1000);
+        let (latest, count) = &mut self.causes;
+        let cause = match std::mem::take(count) {
+            0 | 1 => latest.as_str().into(),
+            count => format!("one of {count} changes, of which the last was {latest}").into(),
+        };
+        Origin {
+            cause,
+            is_proven: std::mem::replace(&mut self.is_proven, true),
+            age: Duration::from_millis(now_ms().saturating_sub(latest_commit_ms)),
+        }
+    }
+
+    async fn request(&self, body: &[u8]) -> Result<(), String> {
+        let delivery = &self.interpreter.delivery;
+        for deletions in parse_request(body, &delivery.caches)? {
+            retry(delivery, self.reading, self.ticket, deletions).await;
+        }
+        Ok(())
+    }
+
+    async fn set_aside(&self, message: &Message, sweeping: &str, cause: &str) -> Result<(), Error> {
+        if self.is_replay() {
+            return Ok(());
+        }
+        let (lane, offset) = (self.reading.lane.to_string(), message.offset);
+        error!(
+            lane,
+            offset,
+            cause,
+            sweeping,
+            "set aside a message that cannot be read; find what else writes to the topic"
+        );
+        let subject = Subject::unreadable(lane, offset, &message.body);
+        let shortfall = &self.interpreter.delivery.shortfall;
+        shortfall.set_aside(cause, subject, 1).await
+    }
+
+    /// Sweeps the named tables. `None` stands for them all.
+    async fn sweep_catalog(&mut self, names: &BTreeSet<Option<TableName>>) -> Result<(), Error> {
+        let store = self.interpreter.log.store();
+        store.catch_up().await?;
+        self.note_cause(format_args!("a sweep for changes that the log cannot name"));
+        (self.is_proven, self.newest_ms) = (false, now_ms());
+        for source in &self.interpreter.sources {
+            for (_, table) in store.list::<Table>(&catalog_prefix(source))? {
+                if names.contains(&None) || names.contains(&Some(table.name.clone())) {
+                    let lookups = &self.interpreter.lookups;
+                    lookups.describe(self.mappings, source, &table.name).await;
+                    self.planner.table(source, &table, |_| true, &mut self.work);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) {
+        let Planned {
+            keys,
+            patterns,
+            warms,
+        } = self.work.take();
+        let origin = self.take_origin();
+        for (destination, keys) in keys {
+            let parcel = Parcel {
+                destination,
+                keys,
+                attempts: 0,
+                wait: Duration::ZERO,
+                origin: origin.clone(),
+            };
+            self.interpreter
+                .delivery
+                .send(parcel, self.ticket, self.reading.window)
+                .await;
+        }
+        for (cache, request) in patterns {
+            self.interpreter.sweepers[cache].request(request, &origin, self.ticket);
+        }
+        for wanted in warms {
+            (self.interpreter.warmer).request(wanted, origin.is_proven, Some(self.ticket));
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What a batch of messages is read with.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use unstale_schemas::mapping::Mappings;
+use unstale_transport::{Lane, Log};
+
+use super::lookups::Lookups;
+use super::routes::{Routes, Scope};
+use crate::delivery::{Delivery, Window};
+use crate::metrics::Metrics;
+use crate::mirror::Warmer;
+use crate::sweep::Sweeper;
+use crate::tasks::Tasks;
+
+/// What every reading of the log shares.
+pub struct Interpreter {
+    pub log: Log,
+    pub metrics: Metrics,
+    pub tasks: Tasks,
+    pub delivery: Arc<Delivery>,
+    pub sweepers: Vec<Arc<Sweeper>>,
+    pub warmer: Arc<Warmer>,
+    pub lookups: Lookups,
+    pub sources: Vec<String>,
+    pub mappings: watch::Receiver<Arc<Mappings>>,
+    pub routes: Mutex<Option<Arc<Routes>>>,
+}
+
+/// One reader of one lane.
+pub struct Reading<'a> {
+    pub lane: Lane,
+    pub window: &'a Window,
+    /// Set for a replay.
+    pub scope: Option<&'a Scope>,
+}
+
+impl Interpreter {
+    /// Those of the mappings that are in force.
+    pub(super) fn routes(&self) -> Arc<Routes> {
+        let mappings = self.mappings.borrow();
+        let mut routes = self.routes.lock();
+        routes.take_if(|routes| !Arc::ptr_eq(&routes.mappings, &mappings));
+        let new = || {
+            Arc::new(Routes::new(
+                mappings.clone(),
+                &self.delivery.caches,
+                &self.metrics,
+            ))
+        };
+        routes.get_or_insert_with(new).clone()
+    }
+}

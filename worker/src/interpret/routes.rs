@@ -1,0 +1,92 @@
+//! Which caches each rule's work goes to, and which part of them a replay is for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus_client::metrics::counter::Counter;
+use tracing::info;
+use unstale_schemas::mapping::{Mappings, Rule};
+use unstale_schemas::pattern::Pattern;
+use unstale_schemas::record::Verb;
+
+use crate::cache::{Cache, Destination, Places};
+use crate::metrics::Metrics;
+
+/// Where one rule's deletions go, and its counters.
+pub(super) struct Route {
+    pub(super) destinations: Vec<Destination>,
+    pub(super) keep: Arc<[Pattern]>,
+    pub(super) keys: Counter,
+    pub(super) patterns: Counter,
+    pub(super) widened: Counter,
+    shadowed: Counter,
+    shadow_logged_at_second: AtomicU64,
+}
+
+impl Route {
+    /// Counts everything, and logs one example a second.
+    pub(super) fn shadow(&self, rule: &Rule, example: impl FnOnce() -> String) {
+        let total = self.shadowed.inc() + 1;
+        let second = unstale_schemas::now_ms() / 1000;
+        if self.shadow_logged_at_second.swap(second, Ordering::Relaxed) != second {
+            info!(
+                rule = rule.name,
+                key = example(),
+                total,
+                "shadow rule would delete"
+            );
+        }
+    }
+}
+
+/// Mappings, tied to this worker's caches.
+pub struct Routes {
+    pub mappings: Arc<Mappings>,
+    pub(super) caches: Vec<Arc<Cache>>,
+    pub(super) by_rule: Vec<Route>,
+    pub(super) all_keys: Counter,
+}
+
+impl Routes {
+    pub fn new(mappings: Arc<Mappings>, caches: &[Arc<Cache>], metrics: &Metrics) -> Self {
+        let route = |rule: &Rule| Route {
+            destinations: (caches.iter().enumerate())
+                .filter(|(_, cache)| rule.deletes_from(&cache.name))
+                .map(|(index, cache)| Destination {
+                    cache: index,
+                    db: rule.db.unwrap_or(cache.db()),
+                    wants_guard: rule.protection.guard,
+                    verb: Verb::Delete,
+                })
+                .collect(),
+            keep: rule.keep.as_slice().into(),
+            keys: metrics.rule_keys.of(&rule.name),
+            patterns: metrics.rule_patterns.of(&rule.name),
+            widened: metrics.rule_widened.of(&rule.name),
+            shadowed: metrics.rule_shadowed.of(&rule.name),
+            shadow_logged_at_second: AtomicU64::new(0),
+        };
+        Self {
+            by_rule: mappings.rules().iter().map(route).collect(),
+            mappings,
+            caches: caches.to_vec(),
+            all_keys: metrics.keys.clone(),
+        }
+    }
+}
+
+/// The part of one cache that a replay is for.
+#[derive(Clone)]
+pub struct Scope {
+    pub cache: usize,
+    /// `None` is all of it.
+    pub places: Option<Arc<Places>>,
+}
+
+impl Scope {
+    /// A message announces the keys of every place.
+    pub fn includes(&self, to: Destination, cache: &Cache, key: &[u8]) -> bool {
+        let places = self.places.as_ref().filter(|_| to.verb != Verb::Publish);
+        to.cache == self.cache && places.is_none_or(|it| it.contains(cache.place_of(key)))
+    }
+}

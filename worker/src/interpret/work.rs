@@ -1,0 +1,181 @@
+//! Collects planned keys and patterns by the cache and database that they go to.
+
+use std::sync::Arc;
+
+use unstale_schemas::mapping::{Mode, Rule};
+use unstale_schemas::pattern::printable;
+use unstale_schemas::plan::{Order, Reach, Sink, Warming};
+use unstale_schemas::record::Verb;
+
+use super::routes::{Route, Routes, Scope};
+use crate::cache::{Destination, KeyList, Pair};
+use crate::mirror::{Target, Wanted};
+use crate::sweep::{Fields, Job, Request, SweepName};
+
+/// Work is sent on at about this size.
+const FULL_BYTES: usize = 128 * 1024;
+const BYTES_PER_PATTERN: usize = 256;
+
+#[derive(Default)]
+pub struct Planned {
+    pub keys: Vec<(Destination, KeyList)>,
+    /// Each with the index of its cache.
+    pub patterns: Vec<(usize, Request)>,
+    pub warms: Vec<Wanted>,
+}
+
+pub struct Work<'a> {
+    routes: &'a Routes,
+    /// A replay is not counted again.
+    scope: Option<&'a Scope>,
+    /// The sweep that patterns are now being planned for.
+    pub sweep: Option<Arc<SweepName>>,
+    planned: Planned,
+    bytes: usize,
+    /// A rule, and how many keys it has named since they were last added to its counter.
+    uncounted: (usize, u64),
+}
+
+impl<'a> Work<'a> {
+    pub fn new(routes: &'a Routes, scope: Option<&'a Scope>) -> Self {
+        Self {
+            routes,
+            scope,
+            sweep: None,
+            planned: Planned::default(),
+            bytes: 0,
+            uncounted: (0, 0),
+        }
+    }
+
+    pub fn take(&mut self) -> Planned {
+        self.count_keys();
+        self.bytes = 0;
+        self.planned.keys.sort_by_key(|(to, _)| to.verb);
+        std::mem::take(&mut self.planned)
+    }
+
+    fn count_keys(&mut self) {
+        let (rule, count) = std::mem::take(&mut self.uncounted);
+        if count > 0 && self.scope.is_none() {
+            self.routes.by_rule[rule].keys.inc_by(count);
+            self.routes.all_keys.inc_by(count);
+        }
+    }
+
+    /// The rule's route, unless it is a shadow.
+    fn route(&self, rule: &Rule, example: impl FnOnce() -> String) -> Option<&'a Route> {
+        let route = &self.routes.by_rule[rule.index];
+        if rule.mode == Mode::Shadow && self.scope.is_none() {
+            route.shadow(rule, example);
+        }
+        (rule.mode == Mode::Live).then_some(route)
+    }
+
+    #[inline]
+    fn add_exact(&mut self, rule: &Rule, route: &Route, verb: Verb, pair: Pair<'_>) {
+        if self.uncounted.0 != rule.index {
+            self.count_keys();
+        }
+        self.uncounted = (rule.index, self.uncounted.1 + 1);
+        for &destination in &route.destinations {
+            let to = Destination {
+                verb,
+                ..destination
+            };
+            let cache = &self.routes.caches[to.cache];
+            if self.scope.is_some_and(|it| !it.includes(to, cache, pair.0)) {
+                continue;
+            }
+            self.bytes += pair.0.len() + pair.1.len();
+            let lists = &mut self.planned.keys;
+            let index = lists.iter().position(|(own, _)| *own == to);
+            let index = index.unwrap_or_else(|| {
+                lists.push((to, KeyList::default()));
+                lists.len() - 1
+            });
+            lists[index].1.push_pair(verb, pair);
+        }
+    }
+
+    /// Counts a pattern, and gives the destinations that it is for.
+    fn pattern_goes_to(&mut self, route: &Route, is_widened: bool) -> Vec<Destination> {
+        if self.scope.is_none() {
+            route.patterns.inc();
+            route
+                .widened
+                .inc_by(u64::from(is_widened && self.sweep.is_none()));
+        }
+        let mut destinations = route.destinations.clone();
+        destinations.retain(|to| self.scope.is_none_or(|scope| scope.cache == to.cache));
+        self.bytes += destinations.len() * BYTES_PER_PATTERN;
+        destinations
+    }
+
+    fn add_pattern(&mut self, route: &Route, key: &Reach<'_>, field: Option<&Reach<'_>>) {
+        let last = self.planned.patterns.last().map(|(_, it)| &it.job.whole);
+        let last = last.filter(|whole| ***whole == *key.whole).cloned();
+        let whole = last.unwrap_or_else(|| Arc::new(key.whole.clone()));
+        let is_widened = key.is_widened || field.is_some_and(|it| it.is_widened);
+        for to in self.pattern_goes_to(route, is_widened) {
+            let job = Job {
+                db: to.db,
+                pattern: key.pattern.clone(),
+                keep: route.keep.clone(),
+                whole: whole.clone(),
+                // The guard knows only whole keys.
+                wants_guard: to.wants_guard && field.is_none(),
+                places: self.scope.and_then(|scope| scope.places.clone()),
+                fields: field.map(|it| Fields::new(&it.pattern, it.whole)),
+            };
+            let sweep = self.sweep.clone();
+            self.planned
+                .patterns
+                .push((to.cache, Request { job, sweep }));
+        }
+    }
+
+    fn add_warming(&mut self, rule: &Rule, route: &Route, warming: &Warming<'_>) {
+        for to in self.pattern_goes_to(route, true) {
+            self.planned.warms.push(Wanted {
+                cache: to.cache,
+                rule: rule.id,
+                target: Target::new(rule, warming),
+                sweep: self.sweep.as_ref().map(|sweep| sweep.id.clone()),
+            });
+        }
+    }
+}
+
+impl Sink for Work<'_> {
+    fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES
+    }
+
+    fn key(&mut self, rule: &Rule, key: &[u8]) {
+        if let Some(route) = self.route(rule, || printable(key)) {
+            self.add_exact(rule, route, Verb::Delete, (key, &[]));
+        }
+    }
+
+    fn pattern(&mut self, rule: &Rule, reach: Reach<'_>) {
+        if let Some(route) = self.route(rule, || reach.pattern.to_string()) {
+            self.add_pattern(route, &reach, None);
+        }
+    }
+
+    fn order(&mut self, rule: &Rule, order: Order<'_>) {
+        let Some(route) = self.route(rule, || order.to_string()) else {
+            return;
+        };
+        match order {
+            Order::Exact {
+                verb,
+                key,
+                argument,
+            } => self.add_exact(rule, route, verb, (key, argument)),
+            Order::Fields { key, field } => self.add_pattern(route, &key, Some(&field)),
+            Order::Warm(warming) => self.add_warming(rule, route, &warming),
+        }
+    }
+}

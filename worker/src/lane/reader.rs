@@ -1,0 +1,131 @@
+//! Reads the lanes of one topic that this worker has been assigned.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{interval, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+use unstale_transport::{Event, Lane, Subscription, Topic};
+
+use super::assignment::Assignment;
+use super::keeper::Keeper;
+use crate::delivery::Window;
+use crate::interpret::{Interpreter, Reading};
+use crate::tasks::Error;
+
+const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+/// Whatever is not answered by then is done again by the next worker.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct TopicReader {
+    pub topic: Topic,
+    pub interpreter: Arc<Interpreter>,
+    pub assignment: Arc<Mutex<Assignment>>,
+}
+
+impl TopicReader {
+    pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
+        let subscription = stop
+            .run_until_cancelled(self.interpreter.log.subscribe(self.topic))
+            .await;
+        let Some(mut subscription) = subscription.transpose()? else {
+            return Ok(());
+        };
+        let window = Window::new();
+        let mut commits = interval(COMMIT_INTERVAL);
+        while !stop.is_cancelled() {
+            tokio::select! {
+                () = stop.cancelled() => {}
+                _ = commits.tick() => self.commit(&subscription),
+                event = subscription.next() => self.handle(event?, &window).await?,
+            }
+        }
+        let _ = timeout(DRAIN_TIMEOUT, window.drained()).await;
+        for keeper in self.keepers() {
+            keeper.store_account().await?;
+        }
+        self.commit(&subscription);
+        subscription.close().await;
+        Ok(())
+    }
+
+    fn lane(&self, partition: u32) -> Lane {
+        self.topic.lane(partition)
+    }
+
+    fn keeper(&self, partition: u32) -> Option<Arc<Keeper>> {
+        self.assignment
+            .lock()
+            .keepers
+            .get(&self.lane(partition))
+            .cloned()
+    }
+
+    fn keepers(&self) -> Vec<Arc<Keeper>> {
+        let assignment = self.assignment.lock();
+        assignment
+            .keepers
+            .values()
+            .filter(|keeper| keeper.lane.topic == self.topic)
+            .cloned()
+            .collect()
+    }
+
+    fn commit(&self, subscription: &Subscription) {
+        for keeper in self.keepers() {
+            subscription.commit(keeper.lane.partition, keeper.committable());
+        }
+    }
+
+    async fn handle(&self, event: Event, window: &Window) -> Result<(), Error> {
+        match event {
+            Event::Messages(partition, messages) => {
+                if let Some(keeper) = self.keeper(partition)
+                    && let Some(ticket) = keeper.progress.take_messages(&messages)
+                {
+                    let reading = Reading {
+                        lane: keeper.lane,
+                        window,
+                        scope: None,
+                    };
+                    self.interpreter.messages(&reading, &messages, ticket).await;
+                }
+            }
+            Event::Assigned(starts) => self.assign(&starts).await?,
+            Event::Revoked(partitions) => partitions.into_iter().for_each(|it| self.revoke(it)),
+            Event::Gap {
+                partition,
+                resumes_at,
+            } => {
+                self.keeper(partition)
+                    .inspect(|keeper| keeper.skip_to(resumes_at));
+            }
+        }
+        Ok(())
+    }
+
+    async fn assign(&self, starts: &[(u32, u64)]) -> Result<(), Error> {
+        // The previous worker stored its debts before it committed these offsets.
+        self.interpreter.log.store().catch_up().await?;
+        for &(partition, offset) in starts {
+            self.revoke(partition);
+            let lane = self.lane(partition);
+            info!(%lane, offset, "reading");
+            let keeper = Keeper::start(&self.interpreter, lane, offset)?;
+            let mut assignment = self.assignment.lock();
+            assignment.keepers.insert(lane, keeper);
+            assignment.generation += 1;
+        }
+        self.assignment.lock().joined.insert(self.topic);
+        Ok(())
+    }
+
+    fn revoke(&self, partition: u32) {
+        if let Some(keeper) = self.assignment.lock().keepers.remove(&self.lane(partition)) {
+            info!(lane = %keeper.lane, "no longer reading");
+            keeper.stop();
+        }
+    }
+}

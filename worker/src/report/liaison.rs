@@ -1,0 +1,114 @@
+//! Keeps the fill guards' copy of the rules current, and fetches their counters.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::timeout;
+use unstale_schemas::guard::{GuardedRule, Registration};
+use unstale_schemas::mapping::{Mappings, Mode};
+use unstale_schemas::plan::Planner;
+use unstale_schemas::state::catalog_prefix;
+use unstale_schemas::table::Table;
+use unstale_transport::{Log, Topic};
+
+use super::guard_stats::GuardStats;
+use crate::cache::Cache;
+use crate::tasks::Error;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Until a reader has catalogued the tables, as it may be doing just now.
+const STARTING_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Liaison {
+    pub log: Log,
+    pub sources: Vec<String>,
+    pub caches: Vec<Arc<Cache>>,
+    pub mappings: watch::Receiver<Arc<Mappings>>,
+    pub stats: GuardStats,
+}
+
+impl Liaison {
+    /// Returns whether any table is known.
+    pub fn register(&mut self) -> Result<bool, Error> {
+        let mappings = self.mappings.borrow_and_update().clone();
+        let mut catalogs = Vec::new();
+        for source in &self.sources {
+            catalogs.push((
+                source,
+                self.log.store().list::<Table>(&catalog_prefix(source))?,
+            ));
+        }
+        let lanes = Vec::from_iter(self.log.lanes(&Topic::WORK).iter().map(ToString::to_string));
+        for cache in &self.caches {
+            let rules = catalogs
+                .iter()
+                .flat_map(|(source, tables)| guarded_rules(&mappings, cache, source, tables));
+            cache.register(Registration {
+                rules: rules.collect(),
+                lanes: lanes.clone(),
+            });
+        }
+        Ok(catalogs.iter().any(|(_, tables)| !tables.is_empty()))
+    }
+
+    pub async fn run(mut self) -> Result<(), Error> {
+        let (mut registered, mut has_tables) = (Vec::new(), false);
+        loop {
+            let store = self.log.store();
+            let catalogs: Vec<u64> = self
+                .sources
+                .iter()
+                .map(|it| store.fingerprint(&catalog_prefix(it)))
+                .collect();
+            if catalogs != registered {
+                (registered, has_tables) = (catalogs, self.register()?);
+            }
+            for cache in self.caches.iter().filter(|_| has_tables) {
+                self.stats.set(&cache.name, cache.rule_stats().await);
+            }
+            let interval = if has_tables {
+                INTERVAL
+            } else {
+                STARTING_INTERVAL
+            };
+            match timeout(interval, self.mappings.changed()).await {
+                Ok(Ok(())) => registered.clear(),
+                Ok(Err(_)) => tokio::time::sleep(interval).await,
+                Err(_) => {}
+            }
+        }
+    }
+}
+
+fn guarded_rules(
+    mappings: &Mappings,
+    cache: &Cache,
+    source: &str,
+    tables: &[(String, Table)],
+) -> Vec<GuardedRule> {
+    let (mut rules, mut seen) = (BTreeMap::new(), HashSet::new());
+    for (_, table) in tables {
+        Planner::new(mappings).guarded_templates(source, table, |rule, template| {
+            let is_wanted = rule.mode == Mode::Live && rule.deletes_from(&cache.name);
+            // Shards of one table mostly have the same templates.
+            if is_wanted && seen.insert((rule.index, template.clone())) {
+                let new = || GuardedRule {
+                    name: rule.name.clone(),
+                    source: source.to_owned(),
+                    db: rule.db.unwrap_or(cache.db()),
+                    keep: rule.keep.clone(),
+                    protection: rule.protection.clone(),
+                    templates: Vec::new(),
+                };
+                rules
+                    .entry(rule.index)
+                    .or_insert_with(new)
+                    .templates
+                    .push(template);
+            }
+        });
+    }
+    rules.into_values().collect()
+}

@@ -1,0 +1,11 @@
+//! What the worker tells others: operators through the [`reporter`], and fill guards through the
+//! [`liaison`].
+
+mod guard_stats;
+mod liaison;
+mod reporter;
+mod watermark;
+
+pub use guard_stats::GuardStats;
+pub use liaison::Liaison;
+pub use reporter::{Readiness, Reporter};
