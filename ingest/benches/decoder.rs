@@ -11,16 +11,46 @@ const UPDATE_ROWS: u8 = 31;
 /// Where the server ends an event by default.
 const EVENT_BYTES: usize = 8192;
 
-/// A column's type, its code and metadata in a table map, and a stored value.
-struct Kind(&'static str, u8, &'static [u8], &'static [u8]);
+struct Kind {
+    mysql_type: &'static str,
+    /// This and `metadata` are as a table map has them.
+    code: u8,
+    metadata: &'static [u8],
+    stored_value: &'static [u8],
+}
 
 /// Tables repeat these columns.
 const KINDS: [Kind; 5] = [
-    Kind("bigint", 8, &[], &[0x15, 0xcd, 0x5b, 0x07, 0, 0, 0, 0]),
-    Kind("varchar(60)", 15, &[240, 0], b"\x13someone@example.com"),
-    Kind("int", 3, &[], &[42, 0, 0, 0]),
-    Kind("decimal(8,2)", 246, &[8, 2], &[0x80, 0, 12, 50]),
-    Kind("datetime", 18, &[0], &[0x99, 0xb2, 0xca, 0x61, 0xc8]),
+    Kind {
+        mysql_type: "bigint",
+        code: 8,
+        metadata: &[],
+        stored_value: &[0x15, 0xcd, 0x5b, 0x07, 0, 0, 0, 0],
+    },
+    Kind {
+        mysql_type: "varchar(60)",
+        code: 15,
+        metadata: &[240, 0],
+        stored_value: b"\x13someone@example.com",
+    },
+    Kind {
+        mysql_type: "int",
+        code: 3,
+        metadata: &[],
+        stored_value: &[42, 0, 0, 0],
+    },
+    Kind {
+        mysql_type: "decimal(8,2)",
+        code: 246,
+        metadata: &[8, 2],
+        stored_value: &[0x80, 0, 12, 50],
+    },
+    Kind {
+        mysql_type: "datetime",
+        code: 18,
+        metadata: &[0],
+        stored_value: &[0x99, 0xb2, 0xca, 0x61, 0xc8],
+    },
 ];
 
 struct Table {
@@ -29,42 +59,54 @@ struct Table {
     event: Vec<u8>,
 }
 
-fn table(width: usize, nulls: bool) -> Table {
-    let kinds = || KINDS.iter().cycle().take(width);
-    let bitmap = |byte| vec![byte; width.div_ceil(8)];
-    let metadata: Vec<u8> = kinds().flat_map(|kind| kind.2).copied().collect();
-    let mut map = b"\x01\0\0\0\0\0\0\0\x01d\0\x01t\0".to_vec();
-    map.push(width as u8);
-    map.extend(kinds().map(|kind| kind.1));
-    map.push(metadata.len() as u8);
-    map.extend([metadata, bitmap(0xff)].concat());
+impl Table {
+    fn new(width: usize, has_nulls: bool) -> Self {
+        let kinds = Vec::from_iter(KINDS.iter().cycle().take(width));
+        let column = |(index, kind): (usize, &&Kind)| ColumnLayout {
+            name: format!("c{index}"),
+            mysql_type: kind.mysql_type.into(),
+            charset: (kind.mysql_type.starts_with("varchar")).then(|| "utf8mb4".into()),
+            is_virtual: false,
+        };
+        let columns = kinds.iter().enumerate().map(column).collect();
+        Self {
+            map: table_map(&kinds),
+            layout: Layout { columns },
+            event: update_event(&kinds, has_nulls),
+        }
+    }
+}
 
-    let mut event = vec![1, 0, 0, 0, 0, 0, 0, 0, 2, 0, width as u8];
-    event.extend(bitmap(0xff).repeat(2));
-    let mut rng = fastrand::Rng::with_seed(1);
+fn bitmap(kinds: &[&Kind], byte: u8) -> Vec<u8> {
+    vec![byte; kinds.len().div_ceil(8)]
+}
+
+fn table_map(kinds: &[&Kind]) -> Vec<u8> {
+    let metadata = Vec::from_iter(kinds.iter().flat_map(|kind| kind.metadata).copied());
+    let mut map = b"\x01\0\0\0\0\0\0\0\x01d\0\x01t\0".to_vec();
+    map.push(kinds.len() as u8);
+    map.extend(kinds.iter().map(|kind| kind.code));
+    map.push(metadata.len() as u8);
+    map.extend([metadata, bitmap(kinds, 0xff)].concat());
+    map
+}
+
+/// With `has_nulls`, a fifth of the values after the key are NULL.
+fn update_event(kinds: &[&Kind], has_nulls: bool) -> Vec<u8> {
+    let mut event = vec![1, 0, 0, 0, 0, 0, 0, 0, 2, 0, kinds.len() as u8];
+    event.extend(bitmap(kinds, 0xff).repeat(2));
+    let mut random = fastrand::Rng::with_seed(1);
     while event.len() < EVENT_BYTES {
-        let (mut null_bits, mut values) = (bitmap(0), Vec::<u8>::new());
-        for (index, kind) in kinds().enumerate() {
-            match nulls && index > 0 && rng.u8(..5) == 0 {
+        let (mut null_bits, mut values) = (bitmap(kinds, 0), Vec::<u8>::new());
+        for (index, kind) in kinds.iter().enumerate() {
+            match has_nulls && index > 0 && random.u8(..5) == 0 {
                 true => null_bits[index / 8] |= 1 << (index % 8),
-                false => values.extend(kind.3),
+                false => values.extend(kind.stored_value),
             }
         }
         event.extend([null_bits, values].concat().repeat(2));
     }
-
-    let column = |(index, kind): (usize, &Kind)| ColumnLayout {
-        name: format!("c{index}"),
-        mysql_type: kind.0.into(),
-        charset: kind.0.starts_with("varchar").then(|| "utf8mb4".into()),
-        is_virtual: false,
-    };
-    let columns = kinds().enumerate().map(column).collect();
-    Table {
-        map,
-        layout: Layout { columns },
-        event,
-    }
+    event
 }
 
 /// Nanoseconds for each of the units that `step` counts, in the best of several short runs.
@@ -110,11 +152,14 @@ fn main() {
         (100, false),
         (100, true),
     ] {
-        let table = table(width, nulls);
+        let table = Table::new(width, nulls);
         let key = time_rows(&table, 1, |_| {});
         let changed = time_rows(&table, 1, |row| _ = black_box(row.changed().count()));
         let all = time_rows(&table, width, |_| {});
-        let plan = time(|| black_box(Some(compile(&table, 1))).iter().count());
+        let plan = time(|| {
+            black_box(compile(&table, 1));
+            1
+        });
         let nulls = if nulls { "20%" } else { "none" };
         println!("{width:7} {nulls:>6} {key:9.0} {changed:12.0} {all:12.0} {plan:8.0}");
     }

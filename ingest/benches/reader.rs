@@ -28,23 +28,7 @@ const RULES: &str = "[[rule]]\ntable = 'shop.items'\ndelete = ['item:{id}']";
 
 #[tokio::main]
 async fn main() {
-    let mut flags = vec!["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"];
-    flags.push("--innodb-redo-log-capacity=512M");
-    if std::env::args().any(|argument| argument == "gtids") {
-        flags.extend(MySql::GTIDS);
-    }
-    let mysql = MySql::start(MySqlVersion::V8_4, &flags);
-    mysql.execute(&format!(
-        "CREATE DATABASE shop; USE shop; SET cte_max_recursion_depth = {ROWS};
-         CREATE TABLE items (id INT PRIMARY KEY, sku VARCHAR(20), title VARCHAR(80), stock INT,
-             price DECIMAL(8, 2), weight DOUBLE, category INT, flags TINYINT, made DATETIME, note TEXT);
-         INSERT INTO items WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})
-             SELECT i, CONCAT('sku-', i), 'An item', 0, 9.5, 1.5, i % 50, 0, NOW(), 'A note' FROM n;
-         CREATE PROCEDURE one_by_one() BEGIN
-             DECLARE i INT DEFAULT 0;
-             WHILE i < {ROWS} DO SET i = i + 1; UPDATE items SET stock = stock + 1 WHERE id = i; END WHILE;
-         END"
-    ));
+    let mysql = start_mysql(std::env::args().any(|argument| argument == "gtids"));
     println!("CPU nanoseconds a row, the median of {RUNS} runs");
     for (name, sql) in [
         ("one-row transactions", "CALL shop.one_by_one()"),
@@ -59,6 +43,28 @@ async fn main() {
     }
 }
 
+fn start_mysql(has_gtids: bool) -> MySql {
+    let mut flags = vec!["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=0"];
+    flags.push("--innodb-redo-log-capacity=512M");
+    if has_gtids {
+        flags.extend(MySql::GTIDS);
+    }
+    let mysql = MySql::start(MySqlVersion::V8_4, &flags);
+    mysql.execute(&format!(
+        "CREATE DATABASE shop; USE shop; SET cte_max_recursion_depth = {ROWS};
+         CREATE TABLE items (id INT PRIMARY KEY, sku VARCHAR(20), title VARCHAR(80), stock INT,
+             price DECIMAL(8, 2), weight DOUBLE, category INT, flags TINYINT, made DATETIME, note TEXT);
+         INSERT INTO items WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})
+             SELECT i, CONCAT('sku-', i), 'An item', 0, 9.5, 1.5, i % 50, 0, NOW(), 'A note' FROM n;
+         CREATE PROCEDURE one_by_one() BEGIN
+             DECLARE i INT DEFAULT 0;
+             WHILE i < {ROWS} DO SET i = i + 1; UPDATE items SET stock = stock + 1 WHERE id = i; END WHILE;
+         END"
+    ));
+    mysql
+}
+
+/// CPU nanoseconds a row, as the median of the runs.
 async fn cost(drain: impl AsyncFn()) -> u64 {
     let mut costs = Vec::new();
     for _ in 0..RUNS {
