@@ -8,11 +8,11 @@ const TEXT: &str = "#76808c";
 const MET: &str = "#2f81d6";
 const MISSED: &str = "#d9730d";
 /// The axis runs between these powers of two.
-const LEAST_POWER: i32 = -2;
+const LEAST_POWER: i32 = -3;
 const MOST_POWER: i32 = 5;
 const AXIS_LEFT: f64 = 400.0;
-const OCTAVE_WIDTH: f64 = 50.0;
-const WIDTH: usize = 860;
+const OCTAVE_WIDTH: f64 = 44.0;
+const WIDTH: usize = 870;
 const ROW_HEIGHT: usize = 20;
 
 pub fn draw(scores: &[Score]) -> String {
@@ -23,7 +23,7 @@ pub fn draw(scores: &[Score]) -> String {
              font-family='sans-serif' font-size='12' fill='{TEXT}'>"
         ),
         "<title>Unstale's ratio to its peers, against each target</title>".to_owned(),
-        label(AXIS_LEFT - 20.0, 12, "end", "Bar: measured. Tick: target."),
+        label(AXIS_LEFT - 40.0, 12, "end", "Bar: measured. Tick: target."),
     ];
     for ratio in (LEAST_POWER..=MOST_POWER).map(|power| 2_f64.powi(power)) {
         let x = place(ratio);
@@ -44,7 +44,7 @@ fn draw_row(score: &Score, y: usize) -> Vec<String> {
         Some(_) if score.is_missed() => (MISSED, ", missed"),
         Some(_) => (MET, ""),
     };
-    let end = place(score.ratio());
+    let end = place(score.ratio()).max(AXIS_LEFT + 2.0);
     let figure = report::ratio(score.ratio(), 1.0) + verdict;
     let mut lines = vec![
         label(AXIS_LEFT - 8.0, y, "end", &score.work),

@@ -52,7 +52,7 @@ struct Arguments {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
-    /// A backlog through Kafka, and peak memory, beside tuned Debezium
+    /// Backlogs on narrow, wide and many tables, and peak memory, beside tuned Debezium
     Drain,
     /// The same with every column, into Kafka only
     WholeRows,
@@ -154,10 +154,20 @@ fn main() -> ExitCode {
         [] => USUAL_PARTS,
         chosen => chosen,
     };
+    if !options.binary.is_file() {
+        eprintln!("--binary names no file: {}", options.binary.display());
+        return ExitCode::FAILURE;
+    }
     report::machine();
     for part in parts {
         part.measure(options);
         summary::store(results, &part.name(), options, report::take_findings());
+    }
+    if !report::has_rows() && !matches!(parts, [Part::Summary]) {
+        eprintln!(
+            "Nothing was measured: --only and --contender match whole words of the names in a part's tables."
+        );
+        return ExitCode::FAILURE;
     }
     summarise(arguments)
 }

@@ -1,11 +1,15 @@
 //! Figures as Markdown tables, printed a row at a time, and the scores that go into the summary.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 static FINDINGS: LazyLock<Mutex<Findings>> = LazyLock::new(Mutex::default);
+/// The next table's heading, which waits for its first row, since every load may be left out.
+static HEADING: Mutex<String> = Mutex::new(String::new());
+static HAS_ROWS: AtomicBool = AtomicBool::new(false);
 
 /// What one part adds to the summary.
 #[derive(Default, Deserialize, Serialize)]
@@ -94,12 +98,19 @@ pub fn machine() {
 }
 
 pub fn table(title: &str, columns: &[&str]) {
-    println!("\n## {title}\n\n| {} |", columns.join(" | "));
-    println!("|{}", "---|".repeat(columns.len()));
+    let (names, rule) = (columns.join(" | "), "---|".repeat(columns.len()));
+    *HEADING.lock().unwrap() = format!("\n## {title}\n\n| {names} |\n|{rule}\n");
 }
 
 pub fn row(name: &str, cells: impl IntoIterator<Item = String>) {
-    println!("| {name} | {} |", Vec::from_iter(cells).join(" | "));
+    let cells = Vec::from_iter(cells).join(" | ");
+    let heading = std::mem::take(&mut *HEADING.lock().unwrap());
+    println!("{heading}| {name} | {cells} |");
+    HAS_ROWS.store(true, Relaxed);
+}
+
+pub fn has_rows() -> bool {
+    HAS_ROWS.load(Relaxed)
 }
 
 /// With thousands set apart.

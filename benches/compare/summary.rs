@@ -43,9 +43,10 @@ pub fn store(directory: &Path, part: &str, options: &Options, mut new: Findings)
 /// The scores of `parts` in their order. One for memory follows the parts that found peaks.
 pub fn gather(directory: &Path, parts: &[String]) -> Vec<Score> {
     let (mut scores, mut peaks, mut memory_row) = (Vec::new(), Peaks::default(), None);
+    let mut lacking = Vec::new();
     for part in parts {
         let Some(findings) = load(directory, part) else {
-            eprintln!("The summary lacks {part}, which has not been measured.");
+            lacking.push(part.as_str());
             continue;
         };
         scores.extend(findings.scores);
@@ -53,6 +54,12 @@ pub fn gather(directory: &Path, parts: &[String]) -> Vec<Score> {
             peaks = peaks.max_each(findings.peaks);
             memory_row = Some(scores.len());
         }
+    }
+    if !lacking.is_empty() {
+        eprintln!(
+            "The summary lacks parts that have not run: {}",
+            lacking.join(", ")
+        );
     }
     if let Some(row) = memory_row {
         let work = "Peak memory of reader and worker";

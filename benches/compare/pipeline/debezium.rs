@@ -103,9 +103,11 @@ impl<'a> Debezium<'a> {
         let topics = self.topics(tables);
         let before = topics.messages();
         let (mut steps, mut published) = (vec![(Instant::now(), 0)], 0);
+        // Each topic makes a look cost the broker more, on cores that Debezium needs.
+        let interval = Duration::from_millis(25 + tables.count as u64 / 4);
         self.process.thaw();
         while published < rows {
-            sleep(Duration::from_millis(25));
+            sleep(interval);
             published = topics.messages() - before;
             let (last_step, known) = steps[steps.len() - 1];
             if published > known {

@@ -148,7 +148,10 @@ fn print(theirs: &Record, contenders: &[(&str, &Record)]) {
     for (name, record) in contenders.iter().filter(|(_, it)| !it.turns.is_empty()) {
         let cells = PERCENTILES.map(|(_, fraction, _)| {
             let figures = record.percentiles(fraction);
-            let ratios = report::quotients(&theirs.percentiles(fraction), &figures);
+            let ratios = match *name {
+                PEER => Vec::new(),
+                _ => report::quotients(&theirs.percentiles(fraction), &figures),
+            };
             let microseconds = Vec::from_iter(figures.iter().map(|it| it * 1e3));
             [report::spread(&microseconds), report::ratios(&ratios)]
         });

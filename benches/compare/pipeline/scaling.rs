@@ -28,13 +28,13 @@ pub fn compare(options: &Options) {
     let [one, two] = [0, 1].map(|index| turns.map(|turn| turn[index]));
 
     let columns = ["", "One worker", "Two workers", "Ratio"];
-    report::table("Rows a second through Kafka, to its own server", &columns);
+    report::table("A bulk backlog through Kafka, to its own server", &columns);
     let ratios = report::quotients(&two, &one);
     let cells = [
         report::spread(&one),
         report::spread(&two),
         report::ratios(&ratios),
     ];
-    report::row(&SHAPE.name(), cells);
+    report::row(NAME, cells);
     report::score(NAME, "One worker", None, &ratios);
 }

@@ -87,7 +87,9 @@ fn print_means(outcomes: &[Outcome]) {
             });
             report::ratios(&contest::geometric_mean(loads))
         });
-        report::row(family.name, cells);
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            report::row(family.name, cells);
+        }
     }
 }
 

@@ -85,7 +85,7 @@ fn one_at_a_time(shelves: &mut Shelves) {
         &[floor::NAME, "To the better", "To only replying"],
     ]
     .concat();
-    report::table("The same at depth 1", &columns);
+    report::table("Commands per server CPU-second, at depth 1", &columns);
     let floor = (options.admits(floor::NAME)).then(|| on_core(SERVER_CORE, floor::start));
     let (mut to_peers, mut to_floor) = (Vec::new(), Vec::new());
     for (command, template) in COMMANDS {
@@ -122,7 +122,10 @@ fn one_at_a_time(shelves: &mut Shelves) {
 }
 
 fn by_size(shelves: &mut Shelves) {
-    report::table("At depth 16, by the size of values", &COLUMNS);
+    report::table(
+        "Commands per server CPU-second, at depth 16, by size",
+        &COLUMNS,
+    );
     let (popularities, commands) = ([Popularity::Uniform, Popularity::Zipf], &COMMANDS[..2]);
     for (bytes, value_bytes) in VALUE_SIZES {
         let mut loads = Vec::new();
