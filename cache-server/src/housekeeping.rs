@@ -46,6 +46,8 @@ pub fn run(server: &Shared) {
         if tick % TICKS_PER_SECOND == 0 {
             keeper.check_clients(&cx);
             keeper.measure_rates();
+            // It fails only while a busy script has the locks.
+            let _ = cx.db.trim_density(cx.config.maxmemory_policy);
         }
         // These fail only while a busy script has the locks.
         let _ = links.tick(&mut cx);

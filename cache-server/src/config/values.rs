@@ -134,6 +134,7 @@ choice!(EvictionPolicy {
     VolatileTtl = "volatile-ttl",
     AllKeysLru = "allkeys-lru",
     AllKeysLfu = "allkeys-lfu",
+    AllKeysLhd = "allkeys-lhd",
     AllKeysRandom = "allkeys-random",
     NoEviction = "noeviction",
 });

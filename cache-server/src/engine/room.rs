@@ -90,8 +90,19 @@ impl Context<'_> {
                 // Memory is on its way back, and keys should not be evicted in its place.
                 return false;
             }
-            self.out_of_memory = self.db.evict_one(self.config) == Ok(false);
-            if self.out_of_memory || !self.is_over_limit() {
+            let Ok(victim) = self.db.choose_victim(self.config) else {
+                return false;
+            };
+            // The role changes and pauses begin in exclusive mode, so only a lock keeps this true.
+            if !self.may_drop_keys() {
+                return false;
+            }
+            let Some(victim) = victim else {
+                self.out_of_memory = true;
+                return false;
+            };
+            self.db.evict(&victim, self.config.maxmemory_policy);
+            if !self.is_over_limit() {
                 return false;
             }
             if round % 16 == 0 && unix_nanos() > deadline {

@@ -6,6 +6,7 @@ use super::changes::Event;
 use super::db::{Db, ShortKey};
 use super::entry::Entry;
 use super::locks::StripeSet;
+use super::stripe::Stripe;
 use crate::config::{Config, EvictionPolicy as Policy};
 use crate::error::Result;
 use crate::stats::Stat;
@@ -13,8 +14,11 @@ use crate::stats::Stat;
 /// Neighbouring entries are fetched together, so a sample costs little, and taking more of them
 /// does the job of Redis's pool of earlier candidates.
 const SAMPLES_PER_SETTING: usize = 3;
+/// Densities differ more than ages do, so a larger sample gains more.
+const DENSITY_SAMPLES_PER_SETTING: usize = 6;
+const TABLE_BYTES_PER_KEY: usize = 16;
 
-struct Victim {
+pub struct Victim {
     /// Higher goes first.
     score: i64,
     db: usize,
@@ -22,12 +26,13 @@ struct Victim {
 }
 
 impl Db<'_> {
-    /// Evicts one key, taking the locks for it. Returns false if the policy allows none.
-    pub fn evict_one(&mut self, config: &Config) -> Result<bool> {
+    /// Finds a key to evict, if the policy allows any, and takes the lock for [`Self::evict`].
+    pub fn choose_victim(&mut self, config: &Config) -> Result<Option<Victim>> {
         let policy = config.maxmemory_policy;
         let wanted = match policy {
-            Policy::NoEviction => return Ok(false),
+            Policy::NoEviction => return Ok(None),
             Policy::AllKeysRandom | Policy::VolatileRandom => 1,
+            Policy::AllKeysLhd => config.maxmemory_samples * DENSITY_SAMPLES_PER_SETTING,
             _ => config.maxmemory_samples * SAMPLES_PER_SETTING,
         };
         let stripes = self.keyspace.stripes.len();
@@ -40,18 +45,33 @@ impl Db<'_> {
                 break;
             }
         }
-        let Some(victim) = victim else {
-            return Ok(false);
-        };
-        self.lock(self.keyspace.stripes_of([&victim.key]))?;
-        self.within(victim.db, |db| db.evict(&victim.key, policy));
+        if let Some(victim) = &victim {
+            self.lock(self.keyspace.stripes_of([&victim.key]))?;
+        }
+        Ok(victim)
+    }
+
+    pub fn evict(&mut self, victim: &Victim, policy: Policy) {
+        self.within(victim.db, |db| db.evict_key(&victim.key, policy));
         self.end_unit();
-        Ok(true)
+    }
+
+    /// Frees what `allkeys-lhd` has learnt of keys that are gone, or all of it under another
+    /// policy. It takes its own locks.
+    pub fn trim_density(&mut self, policy: Policy) -> Result {
+        for index in 0..self.keyspace.stripes.len() {
+            self.lock(StripeSet::one(index))?;
+            let stripe = self.locks.get_mut(index);
+            let governed = (policy == Policy::AllKeysLhd).then(|| key_count(stripe));
+            stripe.density.trim(governed.unwrap_or(0));
+        }
+        self.unlock();
+        Ok(())
     }
 
     /// Looks at up to `wanted` keys of each database in a stripe, and returns how many it saw.
     fn sample(
-        &self,
+        &mut self,
         stripe: usize,
         policy: Policy,
         wanted: usize,
@@ -59,7 +79,12 @@ impl Db<'_> {
     ) -> usize {
         let expiring = only_expiring(policy);
         let mut sampled = 0;
-        for (db, shard) in self.locks.get(stripe).shards.iter().enumerate() {
+        let stripe = self.locks.get_mut(stripe);
+        if policy == Policy::AllKeysLhd {
+            let keys = key_count(stripe);
+            stripe.density.begin_sample(keys);
+        }
+        for (db, shard) in stripe.shards.iter().enumerate() {
             let table = &shard.table;
             let eligible = if expiring {
                 table.deadlines().count
@@ -75,12 +100,19 @@ impl Db<'_> {
                 .inspect(|entry| entry.prefetch())
                 .collect();
             sampled += entries.len();
-            let score = |entry: &Entry| match policy {
+            let weight = eligible as f32 / entries.len() as f32;
+            let mut score = |entry: &Entry| match policy {
                 _ if entry.is_expired(self.now) => i64::MAX,
                 Policy::VolatileTtl => -entry.deadline().unwrap_or(i64::MAX),
                 // The largest of `eligible` draws, so that every key has the same chance.
                 Policy::AllKeysRandom | Policy::VolatileRandom => {
                     (fastrand::f64().ln() / eligible as f64 * 1e17) as i64
+                }
+                Policy::AllKeysLhd => {
+                    let hits = stripe.density.appraise(entry.usage(), weight);
+                    let density = hits / (entry.allocated_bytes() + TABLE_BYTES_PER_KEY) as f32;
+                    // Positive floats are in the order of their bits.
+                    -i64::from(density.to_bits())
                 }
                 _ => self.usage.coldness(entry.usage(), self.now),
             };
@@ -96,7 +128,7 @@ impl Db<'_> {
     }
 
     /// The key may have changed since it was sampled, if its lock was let go.
-    fn evict(&mut self, key: &[u8], policy: Policy) {
+    fn evict_key(&mut self, key: &[u8], policy: Policy) {
         let (hash, Some(place)) = self.find(key) else {
             return;
         };
@@ -111,9 +143,13 @@ impl Db<'_> {
     }
 }
 
+fn key_count(stripe: &Stripe) -> usize {
+    stripe.shards.iter().map(|shard| shard.table.len()).sum()
+}
+
 fn only_expiring(policy: Policy) -> bool {
     !matches!(
         policy,
-        Policy::AllKeysLru | Policy::AllKeysLfu | Policy::AllKeysRandom
+        Policy::AllKeysLru | Policy::AllKeysLfu | Policy::AllKeysLhd | Policy::AllKeysRandom
     )
 }

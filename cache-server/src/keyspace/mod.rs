@@ -8,10 +8,11 @@ mod buckets;
 mod capture;
 mod changes;
 mod db;
-
+mod density;
 mod entry;
 mod evict;
 mod expire;
+mod ghosts;
 mod guarding;
 mod kind;
 mod locks;

@@ -55,10 +55,11 @@ impl Db<'_> {
     /// The entry at a place that [`Self::find`] gave, recorded as used if `touch`.
     #[inline(always)]
     pub(super) fn visit(&mut self, hash: u64, place: Place, touch: bool) -> &mut Entry {
-        let (usage, now) = (self.usage, self.now);
-        let entry = self.table_mut(hash).at(place);
+        let (usage, now, index) = (self.usage, self.now, self.index);
+        let stripe = self.stripe_mut(hash);
+        let entry = stripe.shards[index].table.at(place);
         if touch {
-            let record = usage.touched(entry.usage(), now);
+            let record = usage.touched(entry.usage(), now, &mut stripe.density);
             // Leaving the cache line clean lets other cores keep their copies of a hot key.
             if record != entry.usage() {
                 entry.set_usage(record);

@@ -137,8 +137,9 @@ impl Db<'_> {
                 mut entry,
                 traits,
             } = arrival;
-            let restored = usage.restored(traits.idle_secs, traits.frequency, now);
-            entry.set_usage(restored.unwrap_or_else(|| usage.first(now)));
+            let density = &mut self.stripe_mut(hash).density;
+            let restored = usage.restored(traits.idle_secs, traits.frequency, now, density);
+            entry.set_usage(restored.unwrap_or_else(|| usage.first(hash, db, now, density)));
             self.within(db, |db| {
                 let is_new = db.table(hash).find(hash, entry.key()).is_none();
                 if is_new {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::density::Density;
 use super::entry::Entry;
 use super::locks::{StripeSet, Striped};
 use super::table::{KeyHasher, Table};
@@ -52,6 +53,7 @@ pub struct Stripe {
     pub post: Option<Box<Post<Entry>>>,
     /// From when a lookup that finds a value must ask the guard about it.
     pub wary_from: i64,
+    pub density: Box<Density>,
 }
 
 impl Stripe {
@@ -90,6 +92,7 @@ impl Keyspace {
             readers: HashMap::default(),
             post: None,
             wary_from: i64::MAX,
+            density: Box::default(),
         };
         // Enough that a thread seldom meets another, and no more: exclusive mode takes them all.
         let stripes = Striped::new(8 * (threads - 1), stripe);

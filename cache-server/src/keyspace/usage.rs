@@ -1,6 +1,7 @@
 //! What an entry remembers of its use, for eviction: when it was last used, or how often.
 
-use super::entry::USAGE_BITS;
+use super::density::Density;
+use super::entry::{Entry, USAGE_BITS};
 use crate::config::{Config, EvictionPolicy};
 
 const MASK: u32 = (1 << USAGE_BITS) - 1;
@@ -18,6 +19,8 @@ pub enum Usage {
     Recency,
     /// The record is the minute of the last use, above a logarithmic count that decays with time.
     Frequency { log_factor: u32, decay_minutes: u32 },
+    /// The record means something to the [`Density`] of the key's stripe.
+    Density,
 }
 
 impl Usage {
@@ -27,22 +30,32 @@ impl Usage {
                 log_factor: config.lfu_log_factor,
                 decay_minutes: config.lfu_decay_minutes,
             },
+            EvictionPolicy::AllKeysLhd => Self::Density,
             _ => Self::Recency,
         }
     }
 
     #[inline]
-    pub fn first(self, now: i64) -> u32 {
+    pub fn first(self, hash: u64, db: usize, now: i64, density: &mut Density) -> u32 {
         match self {
             Self::Recency => ticks(now),
             Self::Frequency { .. } => counted(FIRST_COUNT, now),
+            Self::Density => density.first(identity(hash, db)),
         }
     }
 
     #[inline]
-    pub fn touched(self, record: u32, now: i64) -> u32 {
+    pub fn touched(self, record: u32, now: i64, density: &mut Density) -> u32 {
+        match self {
+            Self::Recency => ticks(now),
+            _ => self.count_use(record, now, density),
+        }
+    }
+
+    #[inline(never)]
+    fn count_use(self, record: u32, now: i64, density: &mut Density) -> u32 {
         let Self::Frequency { log_factor, .. } = self else {
-            return ticks(now);
+            return density.touched(record);
         };
         let count = self.frequency(record, now).unwrap_or(0);
         let odds = u64::from(count.saturating_sub(FIRST_COUNT)) * u64::from(log_factor);
@@ -50,13 +63,27 @@ impl Usage {
         counted(count.saturating_add(rises.into()), now)
     }
 
+    #[inline]
+    pub fn removed(self, hash: u64, db: usize, entry: &Entry, density: &mut Density) {
+        if let Self::Density = self {
+            density.removed(identity(hash, db), entry.usage());
+        }
+    }
+
     /// The record for a restored key, if what was given applies.
-    pub fn restored(self, idle_secs: Option<u64>, count: Option<u8>, now: i64) -> Option<u32> {
+    pub fn restored(
+        self,
+        idle_secs: Option<u64>,
+        count: Option<u8>,
+        now: i64,
+        density: &Density,
+    ) -> Option<u32> {
         let longest_secs = i64::from(MASK - 2 * SKEW_TICKS) * TICK_MS / 1000;
         let idle_since = |secs: u64| now - secs.min(longest_secs as u64) as i64 * 1000;
         match self {
             Self::Recency => idle_secs.map(|secs| ticks(idle_since(secs))),
             Self::Frequency { .. } => count.map(|count| counted(count, now)),
+            Self::Density => count.map(|count| density.restored(count.saturating_sub(FIRST_COUNT))),
         }
     }
 
@@ -67,8 +94,10 @@ impl Usage {
     }
 
     pub fn frequency(self, record: u32, now: i64) -> Option<u8> {
-        let Self::Frequency { decay_minutes, .. } = self else {
-            return None;
+        let decay_minutes = match self {
+            Self::Recency => return None,
+            Self::Frequency { decay_minutes, .. } => decay_minutes,
+            Self::Density => return Some(FIRST_COUNT + Density::counter_rises(record)),
         };
         let decay = idle_minutes(record, now).checked_div(decay_minutes);
         let decay = u8::try_from(decay.unwrap_or(0)).unwrap_or(u8::MAX);
@@ -81,6 +110,11 @@ impl Usage {
         let by_count = || -i64::from(self.frequency(record, now).unwrap_or(0));
         self.idle_ms(record, now).unwrap_or_else(by_count)
     }
+}
+
+/// A hash of a key and its database.
+fn identity(hash: u64, db: usize) -> u64 {
+    hash ^ (db as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 #[inline]

@@ -71,8 +71,10 @@ impl Db<'_> {
 
     #[inline]
     fn add(&mut self, hash: u64, mut entry: Entry) -> &mut Entry {
-        entry.set_usage(self.usage.first(self.now));
-        self.table_mut(hash).insert(hash, entry)
+        let (usage, now, index) = (self.usage, self.now, self.index);
+        let stripe = self.stripe_mut(hash);
+        entry.set_usage(usage.first(hash, index, now, &mut stripe.density));
+        stripe.shards[index].table.insert(hash, entry)
     }
 
     #[inline]
@@ -135,11 +137,12 @@ impl Db<'_> {
             }
             return;
         };
-        let (usage, now) = (self.usage, self.now);
-        let old = self.table_mut(hash).update(place, |entry| {
+        let (usage, now, index) = (self.usage, self.now, self.index);
+        let stripe = self.stripe_mut(hash);
+        let old = stripe.shards[index].table.update(place, |entry| {
             let (record, deadline) = (entry.usage(), ttl.deadline(entry.deadline()));
             let old = make(Some(entry), deadline).map(|new| std::mem::replace(entry, new));
-            entry.set_usage(usage.touched(record, now));
+            entry.set_usage(usage.touched(record, now, &mut stripe.density));
             old
         });
         if let Some(old) = old {
@@ -190,7 +193,10 @@ impl Db<'_> {
     /// Every key that leaves a table, but for a flush, leaves through here.
     #[inline]
     pub(super) fn take_at(&mut self, hash: u64, place: Place) -> Entry {
-        let entry = self.table_mut(hash).remove(place);
+        let (usage, index) = (self.usage, self.index);
+        let stripe = self.stripe_mut(hash);
+        let entry = stripe.shards[index].table.remove(place);
+        usage.removed(hash, index, &entry, &mut stripe.density);
         self.note_removal(entry.key(), hash);
         entry
     }
@@ -236,7 +242,9 @@ impl Db<'_> {
 
     /// Sets what eviction knows of a key. Only the figure that the policy uses is kept.
     pub fn set_access(&mut self, key: &[u8], idle_seconds: Option<u64>, frequency: Option<u8>) {
-        let record = self.usage.restored(idle_seconds, frequency, self.now);
+        let (usage, now) = (self.usage, self.now);
+        let density = &self.stripe_mut(self.keyspace.hash(key)).density;
+        let record = usage.restored(idle_seconds, frequency, now, density);
         if let (Some(record), Some(entry)) = (record, self.entry_mut(key)) {
             entry.set_usage(record);
         }

@@ -51,7 +51,7 @@ fn settings_change_and_fail_as_in_redis() {
         CONFIG SET maxmemory 1 timeout
         CONFIG SET maxmemory -1
         CONFIG GET MaxMemory
-        CONFIG SET maxmemory-policy oldest
+        CONFIG SET appendfsync seldom
         CONFIG SET protected-mode maybe
         CONFIG SET timeout -1
         CONFIG SET databases 3

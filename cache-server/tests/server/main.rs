@@ -10,6 +10,7 @@ mod configuration;
 mod connections;
 mod diagnostics;
 mod differential;
+mod eviction;
 mod fixture;
 mod guard;
 mod invalidation;

@@ -33,6 +33,7 @@ fn each_policy_keeps_what_it_should_within_the_limit() {
     for (policy, keeps_favoured) in [
         ("allkeys-lru", true),
         ("allkeys-lfu", true),
+        ("allkeys-lhd", true),
         ("allkeys-random", false),
         ("volatile-lru", true),
         ("volatile-lfu", true),
@@ -41,7 +42,7 @@ fn each_policy_keeps_what_it_should_within_the_limit() {
     ] {
         let fixture = start(&format!("--maxmemory {LIMIT} --maxmemory-policy {policy}"));
         let mut client = fixture.client();
-        fill(&mut client, "permanent", 0..100, 1000, "");
+        fill(&mut client, "permanent", 0..100, 2000, "");
         fill(&mut client, "favoured", 0..100, 1000, "EX 9000");
         for round in 0..10 {
             fill(
