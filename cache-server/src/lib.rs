@@ -3,38 +3,53 @@
 //! A request enters by `connection`, is parsed by `resp` and run by `engine`, which finds its
 //! handler in `command` and locks its part of the `keyspace`.
 //! Its `effects` go on to files, through `storage`, and to replicas, through `links`.
+//!
+//! The modules are listed in layers, and none uses a layer above its own.
 
-mod bell;
-mod bus;
-pub mod clients;
-mod cluster;
-mod command;
-pub mod config;
+// Starting, listening and stopping.
 mod connection;
-mod diagnostics;
-mod effects;
-pub mod engine;
-pub mod error;
-pub mod glob;
-mod guard;
-mod housekeeping;
-pub mod keyspace;
-mod links;
 mod listen;
 mod loops;
+mod server;
+mod supervisor;
+
+// What clients can ask for.
+mod command;
+
+// The work beside the commands: for `cluster`, on keys, for `replication` and for `persistence`.
+mod bus;
+mod housekeeping;
+mod links;
+mod storage;
+
+// Running a command.
+mod engine;
+
+// The state that all threads share.
+mod clients;
+mod cluster;
+mod diagnostics;
+mod effects;
+mod guard;
+mod keyspace;
 mod memory;
-pub mod number;
-mod outgoing;
 mod persistence;
-pub mod rdb;
 mod replication;
-pub mod resp;
 mod script;
 mod sentinel;
-mod server;
 mod standing;
 mod stats;
-mod storage;
+
+// Settings, values, formats and other parts that know nothing of a running server.
+mod bell;
+pub mod config;
+mod error;
+mod glob;
+mod number;
+mod outgoing;
+pub mod rdb;
+mod resp;
+mod text_file;
 mod tls;
 pub mod value;
 pub mod words;
@@ -45,3 +60,4 @@ pub use server::{Handle, Server, StartError};
 
 /// The command set that clients may rely on.
 const REDIS_VERSION: &str = "7.2.11";
+const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -116,6 +116,10 @@ impl State {
 }
 
 impl Replication {
+    pub fn is_failing_over(&self) -> bool {
+        self.state.lock().failover.is_some()
+    }
+
     /// Has `peer` woken at the next acknowledgement from a replica or a disk.
     pub fn await_acknowledgement(&self, peer: &Arc<Peer>) {
         self.waiting.lock().insert(peer.id, peer.clone());

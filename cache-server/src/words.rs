@@ -66,14 +66,6 @@ pub fn hex_pair(high: u8, low: u8) -> Option<u8> {
     Some((digit(high)? * 16 + digit(low)?) as u8)
 }
 
-/// Spells `bytes` in lower-case hexadecimal, two digits each.
-pub fn write_hex(bytes: &[u8], out: &mut [u8]) {
-    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-    for (pair, byte) in out.as_chunks_mut().0.iter_mut().zip(bytes) {
-        *pair = [digit(byte >> 4), digit(byte & 15)];
-    }
-}
-
 const ESCAPES: [(u8, u8); 7] = [
     (b'n', b'\n'),
     (b'r', b'\r'),

@@ -8,8 +8,9 @@ use parking_lot::MutexGuard;
 use unstale_schemas::slot::slot_of;
 
 use crate::clients::Marks;
-use crate::cluster::listing::order_ports;
-use crate::cluster::{Cluster, Duty, Endpoint, Machine, Move, Progress, Roster, Settings, Slots};
+use crate::cluster::{
+    Cluster, Duty, Endpoint, Machine, Move, Progress, Roster, Settings, Slots, order_ports,
+};
 use crate::config::{Address, Config};
 use crate::engine::{Context, Paused, Shared, route, unix_nanos};
 use crate::error::Result;
@@ -50,7 +51,7 @@ pub(super) fn settings(server: &Shared, config: &Config, bus_port: u16) -> Setti
 }
 
 fn progress(server: &Shared) -> Progress {
-    let position = server.keyspace.effects.history(|it| it.position());
+    let position = server.keyspace.effects.position();
     let offset = position.map_or(0, |position| position.offset);
     let state = server.replication.state.lock();
     let heard = (state.primary.as_ref()).map(|primary| match primary.link {

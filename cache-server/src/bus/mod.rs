@@ -5,6 +5,7 @@ mod link;
 mod start;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -174,7 +175,7 @@ impl Bus<'_> {
         for &link in links {
             if (self.connections.get(&link)).is_some_and(|it| !it.send(bytes.clone(), limit)) {
                 tracing::warn!("closing a link of the cluster bus that is {limit} bytes behind");
-                (self.cluster.overflowed_links).fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+                (self.cluster.overflowed_links).fetch_add(1, Relaxed);
                 self.close(link);
             }
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use unstale_schemas::slot::SLOT_COUNT;
 
 use super::duties::{address_of, empty_slots, now, settings};
-use crate::cluster::{Cluster, Machine, Roster, listing};
+use crate::cluster::{Cluster, Machine, Roster, listing, order_ports};
 use crate::config::Config;
 use crate::engine::{Context, Shared};
 use crate::standing::Condition;
@@ -29,7 +29,7 @@ pub enum OpenError {
 }
 
 fn bus_port(config: &Config) -> Result<u16, OpenError> {
-    let clients = listing::order_ports((config.port, config.tls_port), config.cluster.tls).0;
+    let clients = order_ports((config.port, config.tls_port), config.cluster.tls).0;
     match config.cluster.port {
         0 if !config.any_port => clients.checked_add(BUS_PORT_OFFSET),
         port => Some(port),

@@ -1,5 +1,6 @@
 //! Connected clients as other threads see them, and the messages that are pushed to them.
 
+mod invalidation;
 mod peer;
 mod pubsub;
 mod tracking;
@@ -10,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-pub use peer::{Activity, Endpoints, Marks, Peer, Profile};
+pub use peer::{Activity, Endpoints, Marks, Peer};
 pub use pubsub::{PubSub, Topic};
 pub use tracking::{Broadcasts, Tracking, TrackingMode};
 

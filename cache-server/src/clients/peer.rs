@@ -42,9 +42,9 @@ bitflags::bitflags! {
         /// CLIENT UNBLOCK has ended its wait, as a timeout or as an error.
         const TIMED_OUT = 1 << 12;
         const INTERRUPTED = 1 << 13;
-/// The link to this server's primary, or to one of its replicas.
-const PRIMARY = 1 << 14;
-const REPLICA = 1 << 15;
+        /// The link to this server's primary, or to one of its replicas.
+        const PRIMARY = 1 << 14;
+        const REPLICA = 1 << 15;
         /// It has lost shard channels with their slot, and its own list still has them.
         const DISLODGED = 1 << 16;
     }

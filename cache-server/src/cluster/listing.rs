@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use unstale_schemas::slot::SLOT_COUNT;
 
-use super::node::{Endpoint, Health, Id, Move, Node, Roster};
+use super::node::{Endpoint, Health, Id, Move, Node, Roster, order_ports};
 use super::slots::Slots;
 use crate::config::is_host;
 
@@ -53,18 +53,10 @@ pub fn describe(roster: &Roster, node: &Node, port: u16) -> String {
     line(roster, node, address.trim_end_matches(','))
 }
 
-/// Turns the plain and the TLS port into an endpoint's two, and back.
-pub fn order_ports(ports: (u16, u16), bus_has_tls: bool) -> (u16, u16) {
-    match bus_has_tls {
-        true => (ports.1, ports.0),
-        false => ports,
-    }
-}
-
 pub fn to_file(roster: &Roster, bus_has_tls: bool) -> Vec<String> {
     let stored = |node: &Node| {
         let (endpoint, names) = (&node.endpoint, &node.names);
-        let (port, tls_port) = order_ports((endpoint.port, endpoint.other_port), bus_has_tls);
+        let (port, tls_port) = endpoint.client_ports(bus_has_tls);
         let (host, bus_port) = (&endpoint.host, endpoint.bus_port);
         let mut address = format!("{host}:{port}@{bus_port},{}", names.hostname);
         if !names.nickname.is_empty() {

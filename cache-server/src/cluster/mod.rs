@@ -29,10 +29,10 @@ pub use machine::{
     Duty, MOST_NODES, Machine, Output, Progress, Settings, TICK_MS, Takeover, Transfer, Via,
 };
 pub use message::{Body, KINDS, Message};
-pub use node::{Endpoint, Health, Id, Link, Move, Node, Roster};
+pub use node::{Endpoint, Health, Id, Link, Move, Node, Roster, order_ports};
 pub use slots::Slots;
 
-use crate::config::swap_file;
+use crate::text_file;
 
 const MOST_WAITING_OUTPUTS: usize = 1024;
 
@@ -155,7 +155,7 @@ impl Cluster {
         let lines = listing::to_file(roster, bus_has_tls);
         drop(machine);
         let lines = Vec::from_iter(lines.into_iter().map(String::into_bytes));
-        swap_file(&self.file, &lines, former.is_none_or(|it| it.1 != pledges))?;
+        text_file::swap(&self.file, &lines, former.is_none_or(|it| it.1 != pledges))?;
         *saved = Some((revision, pledges));
         Ok(())
     }

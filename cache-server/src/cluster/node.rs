@@ -52,6 +52,21 @@ pub struct Endpoint {
     pub bus_port: u16,
 }
 
+impl Endpoint {
+    /// The clients' plain port, and their TLS port.
+    pub fn client_ports(&self, bus_has_tls: bool) -> (u16, u16) {
+        order_ports((self.port, self.other_port), bus_has_tls)
+    }
+}
+
+/// Turns the plain and the TLS port into an endpoint's two, and back.
+pub fn order_ports(ports: (u16, u16), bus_has_tls: bool) -> (u16, u16) {
+    match bus_has_tls {
+        true => (ports.1, ports.0),
+        false => ports,
+    }
+}
+
 /// What a node says of itself beside its address. Either may be empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Names {

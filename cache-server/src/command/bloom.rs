@@ -187,24 +187,15 @@ fn info(cx: &mut Context, mut args: Args) -> Result {
     let (key, wanted) = (args.bytes()?, args.keyword());
     args.finish().map_err(|_| Error::arity("bf.info"))?;
     let filter = cx.db.read::<Bloom>(key)?.ok_or(Error::new(NOT_FOUND))?;
+    let bytes = (size_of::<Bloom>() + filter.heap_bytes()) as u64;
+    let layers = filter.layers().len() as u64;
+    let expansion = filter.expansion().map(u64::from);
     let mut facts = vec![
         ("capacity", "Capacity", Some(filter.capacity())),
-        (
-            "size",
-            "Size",
-            Some((size_of::<Bloom>() + filter.heap_bytes()) as u64),
-        ),
-        (
-            "filters",
-            "Number of filters",
-            Some(filter.layers().len() as u64),
-        ),
+        ("size", "Size", Some(bytes)),
+        ("filters", "Number of filters", Some(layers)),
         ("items", "Number of items inserted", Some(filter.items())),
-        (
-            "expansion",
-            "Expansion rate",
-            filter.expansion().map(u64::from),
-        ),
+        ("expansion", "Expansion rate", expansion),
     ];
     facts.retain(|(name, ..)| wanted.as_deref().is_none_or(|wanted| wanted == *name));
     let labelled = wanted.is_none() || cx.reply.is_resp3();

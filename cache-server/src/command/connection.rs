@@ -99,17 +99,16 @@ fn hello(cx: &mut Context, mut args: Args) -> Result {
 fn introduce(reply: &mut Reply, client_id: u64, mode: &str, role: &str) {
     let has_role = mode != "sentinel";
     reply.map(6 + usize::from(has_role));
-    for word in ["server", "redis", "version", REDIS_VERSION, "proto"] {
-        reply.text(word);
+    let protocol = reply.protocol;
+    reply.field("server").text("redis");
+    reply.field("version").text(REDIS_VERSION);
+    reply.field("proto").integer(protocol as i64);
+    reply.field("id").integer(client_id as i64);
+    reply.field("mode").text(mode);
+    if has_role {
+        reply.field("role").text(role);
     }
-    reply.integer(reply.protocol as i64);
-    reply.text("id");
-    reply.integer(client_id as i64);
-    let role = ["role", role].into_iter().filter(|_| has_role);
-    for word in ["mode", mode].into_iter().chain(role).chain(["modules"]) {
-        reply.text(word);
-    }
-    reply.array(0);
+    reply.field("modules").array(0);
 }
 
 pub fn commands() -> Vec<Command> {

@@ -1,12 +1,12 @@
 //! Commands on whole databases.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::prelude::*;
 use crate::standing::Condition;
 use crate::storage;
 
-const INDEXES: std::ops::RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
+const INDEXES: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 
 fn existing_index(cx: &Context, index: i64) -> Result<usize> {
     let index = usize::try_from(index).ok();

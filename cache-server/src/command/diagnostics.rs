@@ -175,10 +175,10 @@ fn histogram(cx: &mut Context, mut args: Args) -> Result {
 fn write_histogram(reply: &mut Reply, calls: usize, mut counts: Vec<usize>) {
     counts.insert(0, calls.saturating_sub(counts.iter().sum()));
     reply.map(2);
-    reply.text("calls");
-    reply.count(calls);
-    reply.text("histogram_usec");
-    reply.map(counts.iter().filter(|count| **count > 0).count());
+    reply.field("calls").count(calls);
+    reply
+        .field("histogram_usec")
+        .map(counts.iter().filter(|count| **count > 0).count());
     let mut so_far = 0;
     for (power, count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
         so_far += count;

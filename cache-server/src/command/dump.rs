@@ -3,7 +3,6 @@
 use super::prelude::*;
 use crate::number::print_integer;
 use crate::rdb::{self, Loaded};
-use crate::value::Limits;
 
 pub fn payload_of(entry: &Entry, compress: bool) -> Vec<u8> {
     match entry.value() {
@@ -53,7 +52,7 @@ fn load(cx: &Context, payload: &[u8]) -> Result<Loaded> {
     let unsealed = rdb::unseal(payload);
     let (body, dialect) =
         unsealed.ok_or(Error::new("ERR DUMP payload version or checksum are wrong"))?;
-    rdb::restore(body, dialect, &Limits::from(&**cx.config)).map_err(|error| {
+    rdb::restore(body, dialect, &cx.config.limits()).map_err(|error| {
         tracing::debug!(%error, "RESTORE refused a payload");
         Error::new("ERR Bad data format")
     })

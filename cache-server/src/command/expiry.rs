@@ -11,6 +11,20 @@ pub enum Unit {
     UnixMillis,
 }
 
+impl Unit {
+    /// The unit that an option such as `EX`, in lower case, gives its time in.
+    #[inline]
+    pub fn of_option(word: &str) -> Option<Self> {
+        match word {
+            "ex" => Some(Self::Seconds),
+            "px" => Some(Self::Millis),
+            "exat" => Some(Self::UnixSeconds),
+            "pxat" => Some(Self::UnixMillis),
+            _ => None,
+        }
+    }
+}
+
 /// The time in Unix milliseconds that `amount` stands for, unless that overflows.
 #[inline]
 pub fn deadline(amount: i64, unit: Unit, now: i64) -> Option<i64> {

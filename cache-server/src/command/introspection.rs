@@ -24,15 +24,11 @@ fn write_key_use(reply: &mut Reply, usage: KeyUse) {
 
 /// One step of finding keys: its kind, and its parameters.
 fn write_step(reply: &mut Reply, step: &str, kind: &str, parameters: &[(&str, i64)]) {
-    reply.text(step);
-    reply.map(2);
-    ["type", kind, "spec"]
-        .iter()
-        .for_each(|word| reply.text(word));
-    reply.map(parameters.len());
+    reply.field(step).map(2);
+    reply.field("type").text(kind);
+    reply.field("spec").map(parameters.len());
     for (name, value) in parameters {
-        reply.text(name);
-        reply.integer(*value);
+        reply.field(name).integer(*value);
     }
 }
 

@@ -13,6 +13,7 @@ mod bitmap;
 mod bloom;
 mod client;
 mod cluster;
+mod collection;
 mod configuration;
 mod connection;
 mod database;
@@ -20,23 +21,21 @@ mod debug;
 mod diagnostics;
 mod dump;
 mod expiry;
+mod fields;
 mod geo;
 mod guard;
 mod hash;
 mod hyperloglog;
-mod indexes;
 mod info;
 mod introspection;
 mod key;
-mod key_count;
 mod list;
-mod member_scan;
 mod memory;
 mod migrate;
 mod persistence;
+mod prelude;
 mod pubsub;
 mod replication;
-mod sample;
 mod scan;
 mod scripting;
 mod sentinel;
@@ -95,12 +94,3 @@ pub static TABLE: LazyLock<Commands> =
 
 pub static SENTINEL_TABLE: LazyLock<Commands> =
     LazyLock::new(|| sentinel::table(FAMILIES.iter().flat_map(|rows| rows())));
-
-/// What every family needs.
-pub(crate) mod prelude {
-    pub use crate::engine::spec::*;
-    pub use crate::engine::{Args, Context, Keyword, Origin, Wait, float, integer};
-    pub use crate::error::{Error, Result, lossy};
-    pub use crate::keyspace::{Db, Entry, Event, Kind, Ttl, Value};
-    pub use crate::resp::{Protocol, Reply};
-}

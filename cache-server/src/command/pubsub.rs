@@ -88,10 +88,8 @@ fn spublish(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn channels(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
+    args.at_most(1)?;
     let pattern = args.optional().unwrap_or(b"*");
-    if !args.is_empty() {
-        return Err(Error::subcommand_syntax(args.all()));
-    }
     let mut names = cx.server.clients.pubsub.names(topic);
     names.retain(|name| glob::matches(pattern, name));
     cx.reply.bulks(names);

@@ -1,9 +1,8 @@
 //! Commands about the server itself.
 
-use super::info::OWN_VERSION;
 use super::prelude::*;
-use crate::REDIS_VERSION;
 use crate::engine::unix_nanos;
+use crate::{OWN_VERSION, REDIS_VERSION};
 
 fn time(cx: &mut Context, _: Args) -> Result {
     let micros = unix_nanos() / 1000;

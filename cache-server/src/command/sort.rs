@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::collection::members::store_result;
 use super::prelude::*;
 use crate::engine::gate;
 use crate::number::{parse_f64, parse_f64_lenient};
@@ -271,13 +272,7 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result {
             return Err(Error::fixed("ERR the result would be larger than 512 MiB"));
         }
     }
-    cx.reply.count(list.len());
-    if list.is_empty() {
-        cx.db.delete(destination);
-    } else {
-        cx.db.insert(destination, list, Ttl::Clear);
-        cx.db.changed(destination, Event::list("sortstore"));
-    }
+    store_result(cx, destination, list, Event::list("sortstore"));
     Ok(())
 }
 

@@ -46,7 +46,7 @@ fn exec(cx: &mut Context, _: Args) -> Result {
     });
     if !was_replica && is_replica(cx) && cx.db.has_written() {
         // No stream has these writes, so only a snapshot makes this server a copy of its primary.
-        cx.server.keyspace.effects.history(|it| it.forget());
+        cx.server.keyspace.effects.forget_stream();
     }
     Ok(())
 }

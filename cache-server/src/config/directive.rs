@@ -1,7 +1,7 @@
 //! One row of the directive tables: how a name reads and writes a [`Config`].
 
+use super::Config;
 use super::values::Parsed;
-use super::{Config, cluster, directives, inert};
 
 /// When a directive may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,21 +44,6 @@ pub struct Directive {
 }
 
 impl Directive {
-    pub fn all() -> impl Iterator<Item = &'static Directive> {
-        let tables = [
-            directives::FIELDS,
-            cluster::FIELDS,
-            directives::UNSUPPORTED,
-            inert::INERT,
-        ];
-        tables.into_iter().flatten()
-    }
-
-    pub fn find(name: &[u8]) -> Option<&'static Directive> {
-        let same = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
-        Self::all().find(|row| row.names().any(same))
-    }
-
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         std::iter::once(self.name).chain(self.aliases.iter().copied())
     }

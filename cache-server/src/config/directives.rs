@@ -1,20 +1,36 @@
 //! The directives that this server honours, and those that it refuses.
 
+use std::fmt;
 use std::path::PathBuf;
 
+use super::Config;
+use super::cluster::{self, EndpointType};
 use super::directive::{Directive, Kind};
+use super::events::KeyspaceEvents;
+use super::inert::INERT;
 use super::storage::{Address, Fsync, SaveRule, SnapshotFormat, file_name};
 use super::values::*;
 
+impl Directive {
+    pub fn all() -> impl Iterator<Item = &'static Directive> {
+        [FIELDS, CLUSTER, UNSUPPORTED, INERT].into_iter().flatten()
+    }
+
+    pub fn find(name: &[u8]) -> Option<&'static Directive> {
+        let same = |known: &str| known.as_bytes().eq_ignore_ascii_case(name);
+        Self::all().find(|row| row.names().any(same))
+    }
+}
+
 macro_rules! field {
-    ($name:literal, $field:ident, $parse:expr) => {
+    ($name:literal, $($field:ident).+, $parse:expr) => {
         Directive::new(
             $name,
             Kind::Field {
-                get: |config| config.$field.show(),
+                get: |config| config.$($field).+.show(),
                 set: |config, text| {
                     let parse: fn(&str) -> Parsed<_> = $parse;
-                    config.$field = parse(text)?;
+                    config.$($field).+ = parse(text)?;
                     Ok(())
                 },
             },
@@ -23,7 +39,7 @@ macro_rules! field {
 }
 
 #[rustfmt::skip]
-pub static FIELDS: &[Directive] = &[
+static FIELDS: &[Directive] = &[
     field!("bind", bind, |text| Ok(BindAddress::list(text))).many_words().startup(),
     field!("port", port, port).startup(),
     field!("tcp-backlog", tcp_backlog, int).startup(),
@@ -115,11 +131,36 @@ pub static FIELDS: &[Directive] = &[
     field!("rdbcompression", rdbcompression, yes_no),
     field!("hll-sparse-max-bytes", hll_sparse_max_bytes, memory),
     field!("busy-reply-threshold", busy_reply_threshold_ms, count).alias(&["lua-time-limit"]),
-    field!("slowlog-log-slower-than", slowlog_log_slower_than_us, |text| integer(text, -1, i64::MAX))
-        ,
+    field!("slowlog-log-slower-than", slowlog_log_slower_than_us, |text| integer(text, -1, i64::MAX)),
     field!("slowlog-max-len", slowlog_max_len, count),
     field!("latency-monitor-threshold", latency_monitor_threshold_ms, count),
     field!("latency-tracking", latency_tracking, yes_no),
+];
+
+#[rustfmt::skip]
+static CLUSTER: &[Directive] = &[
+    field!("cluster-enabled", cluster.enabled, yes_no).startup(),
+    field!("cluster-config-file", cluster.config_file, text).startup(),
+    field!("cluster-node-timeout", cluster.node_timeout_ms, positive),
+    field!("cluster-port", cluster.port, port).startup(),
+    field!("tls-cluster", cluster.tls, yes_no).startup(),
+    field!("cluster-migration-barrier", cluster.migration_barrier, count),
+    field!("cluster-allow-replica-migration", cluster.allow_replica_migration, yes_no),
+    field!("cluster-require-full-coverage", cluster.require_full_coverage, yes_no),
+    field!("cluster-replica-no-failover", cluster.replica_no_failover, yes_no)
+        .alias(&["cluster-slave-no-failover"]),
+    field!("cluster-replica-validity-factor", cluster.replica_validity_factor, int)
+        .alias(&["cluster-slave-validity-factor"]),
+    field!("cluster-allow-reads-when-down", cluster.allow_reads_when_down, yes_no),
+    field!("cluster-allow-pubsubshard-when-down", cluster.allow_pubsubshard_when_down, yes_no),
+    field!("cluster-link-sendbuf-limit", cluster.link_sendbuf_limit, memory),
+    field!("cluster-preferred-endpoint-type", cluster.preferred_endpoint_type, EndpointType::parse),
+    field!("cluster-announce-ip", cluster.announce_ip, cluster::announced_host),
+    field!("cluster-announce-hostname", cluster.announce_hostname, cluster::announced_name),
+    field!("cluster-announce-human-nodename", cluster.announce_human_nodename, cluster::announced_name),
+    field!("cluster-announce-port", cluster.announce_port, port),
+    field!("cluster-announce-tls-port", cluster.announce_tls_port, port),
+    field!("cluster-announce-bus-port", cluster.announce_bus_port, port),
 ];
 
 const SOCKET_MODE: Kind = Kind::Field {
@@ -140,18 +181,6 @@ const OUTPUT_LIMITS: Kind = Kind::Field {
     },
 };
 
-fn port(text: &str) -> Parsed<u16> {
-    integer(text, 0, u16::MAX.into())
-}
-
-fn int<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
-    integer(text, 0, i32::MAX.into())
-}
-
-fn positive(text: &str) -> Parsed<u64> {
-    integer(text, 1, i32::MAX.into())
-}
-
 fn buffer_size(text: &str) -> Parsed<usize> {
     memory_from(text, 1 << 20)
 }
@@ -170,7 +199,7 @@ const NO_PINNING: &str = "this server does not pin threads (use taskset)";
 const NO_PASSPHRASE: &str = "this server does not read encrypted keys";
 
 #[rustfmt::skip]
-pub static UNSUPPORTED: &[Directive] = &[
+static UNSUPPORTED: &[Directive] = &[
     unsupported("aof-timestamp-enabled", "no", "this server writes no times to the file"),
     unsupported("shutdown-on-sigint", "default", ON_SIGNAL).many_words(),
     unsupported("shutdown-on-sigterm", "default", ON_SIGNAL).many_words(),
@@ -189,3 +218,16 @@ pub static UNSUPPORTED: &[Directive] = &[
     unsupported("tls-client-key-file-pass", "", NO_PASSPHRASE).secret(),
     unsupported("tls-ciphers", "", "TLS 1.2 ciphers are fixed to ECDHE with AES-GCM or ChaCha20"),
 ];
+
+/// Shows the directives that differ from their defaults, without secrets.
+impl fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let defaults = Config::default();
+        let changed = Directive::all().filter(|row| row.get(self) != row.get(&defaults));
+        let shown = changed.map(|row| match row.secret {
+            true => (row.name, "(redacted)".to_owned()),
+            false => (row.name, row.get(self)),
+        });
+        formatter.debug_map().entries(shown).finish()
+    }
+}

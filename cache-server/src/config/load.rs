@@ -1,55 +1,13 @@
 //! Reads redis-server's arguments: `[file] [--name value ...]`.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::directive::Kind;
-use super::{Config, Directive};
+use super::{Config, ConfigError, Directive, Origin};
 use crate::words;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
-
-/// Where a directive was given.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Line { file: PathBuf, number: usize },
-    File(PathBuf),
-    CommandLine,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Line { file, number } => write!(formatter, "{}:{number}", file.display()),
-            Self::File(file) => file.display().fmt(formatter),
-            Self::CommandLine => formatter.write_str("command line"),
-        }
-    }
-}
-
-/// A setting that cannot be used. The message never repeats a value, which may be a password.
-#[derive(Debug, thiserror::Error)]
-#[error("{origin}: {problem}")]
-pub struct ConfigError {
-    pub origin: Origin,
-    pub problem: String,
-}
-
-impl Origin {
-    pub(crate) fn file(&self) -> Option<&Path> {
-        match self {
-            Self::Line { file, .. } | Self::File(file) => Some(file),
-            Self::CommandLine => None,
-        }
-    }
-
-    pub(crate) fn error(&self, problem: impl Into<String>) -> ConfigError {
-        ConfigError {
-            origin: self.clone(),
-            problem: problem.into(),
-        }
-    }
-}
 
 impl Config {
     /// Takes an optional file and then flags, which override it.
@@ -211,21 +169,6 @@ impl Loader {
             self.file(&path.map_err(|error| fail(&error))?, origin)?;
         }
         Ok(())
-    }
-}
-
-impl Origin {
-    /// The lines of a file's `text`, less any byte-order mark and line ends.
-    pub(crate) fn lines<'a>(
-        file: &'a Path,
-        text: &'a [u8],
-    ) -> impl Iterator<Item = (Origin, &'a [u8])> {
-        let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-        let lines = text.split_inclusive(|byte| *byte == b'\n').zip(1..);
-        lines.map(|(line, number)| {
-            let file = file.to_owned();
-            (Origin::Line { file, number }, line.trim_ascii_end())
-        })
     }
 }
 

@@ -5,8 +5,11 @@
 mod cluster;
 mod directive;
 mod directives;
+mod events;
 mod inert;
 mod load;
+mod origin;
+mod output_limits;
 mod rewrite;
 mod storage;
 mod values;
@@ -16,12 +19,12 @@ use std::path::{Path, PathBuf};
 
 pub use cluster::{ClusterConfig, EndpointType};
 pub use directive::{Access, Directive};
-pub use load::{ConfigError, Origin};
-pub use rewrite::{replace_file, swap_file};
+pub use events::KeyspaceEvents;
+pub use origin::{ConfigError, Origin};
+pub use output_limits::{OutputLimit, OutputLimits};
 pub use storage::{Address, Fsync, SaveRule, SnapshotFormat, is_file_name, is_host};
 pub use values::{
-    BindAddress, ChannelDefault, EvictionPolicy, KeyspaceEvents, LogLevel, OutputLimit,
-    OutputLimits, Permit, Supervisor, TlsClientAuth,
+    BindAddress, ChannelDefault, EvictionPolicy, LogLevel, Permit, Supervisor, TlsClientAuth,
 };
 
 /// Every setting. Fields are named as their directives and have Redis's defaults, except that the
@@ -271,6 +274,21 @@ impl Config {
         }
     }
 
+    /// What keeps these settings from being those of a cluster's node.
+    pub fn cluster_conflict(&self) -> Option<&'static str> {
+        let has_plain_port = self.port != 0 || self.any_port;
+        match self.cluster.tls {
+            _ if !self.cluster.enabled => None,
+            _ if self.sentinel.is_some() => Some("a Sentinel cannot have cluster-enabled"),
+            tls if tls != self.tls_replication => {
+                Some("in cluster mode, tls-cluster and tls-replication must be the same")
+            }
+            true if self.tls_port == 0 => Some("tls-cluster needs a tls-port"),
+            false if !has_plain_port => Some("cluster mode needs a port, or else tls-cluster"),
+            _ => None,
+        }
+    }
+
     pub fn snapshot_path(&self) -> PathBuf {
         self.dir.join(&self.dbfilename)
     }
@@ -284,18 +302,5 @@ impl Config {
         if !names.is_empty() {
             tracing::warn!("directives with no effect here: {}", names.join(", "));
         }
-    }
-}
-
-/// Shows the directives that differ from their defaults, without secrets.
-impl std::fmt::Debug for Config {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let defaults = Config::default();
-        let changed = Directive::all().filter(|row| row.get(self) != row.get(&defaults));
-        let shown = changed.map(|row| match row.secret {
-            true => (row.name, "(redacted)".to_owned()),
-            false => (row.name, row.get(self)),
-        });
-        formatter.debug_map().entries(shown).finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::values::{Parsed, Show, choice, count, integer, one_of};
+use super::values::{Parsed, Show, choice, count, port};
 
 choice!(Fsync { EverySecond = "everysec", Always = "always", No = "no" });
 choice!(
@@ -62,8 +62,8 @@ impl Address {
             [no, one] if no.eq_ignore_ascii_case("no") && one.eq_ignore_ascii_case("one") => {
                 Ok(None)
             }
-            [host, port] if is_host(host) => {
-                let port = integer(port, 0, u16::MAX.into()).or(Err("Invalid master port"))?;
+            [host, number] if is_host(host) => {
+                let port = port(number).or(Err("Invalid master port"))?;
                 let host = host.to_owned();
                 Ok(Some(Self { host, port }))
             }

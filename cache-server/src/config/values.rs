@@ -56,6 +56,19 @@ pub fn count<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
     integer(text, 0, i64::MAX)
 }
 
+pub fn port(text: &str) -> Parsed<u16> {
+    integer(text, 0, u16::MAX.into())
+}
+
+/// From zero to the most that a C `int` holds.
+pub fn int<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
+    integer(text, 0, i32::MAX.into())
+}
+
+pub fn positive<T: TryFrom<i64>>(text: &str) -> Parsed<T> {
+    integer(text, 1, i32::MAX.into())
+}
+
 fn within<T: TryFrom<i64>>(number: i64, min: i64, max: i64) -> Parsed<T> {
     let converted = T::try_from(number).ok();
     converted
@@ -113,7 +126,7 @@ macro_rules! choice {
             }
 
             pub(super) fn parse(text: &str) -> Parsed<Self> {
-                one_of(text, &[$(($name, Self::$variant)),*])
+                super::values::one_of(text, &[$(($name, Self::$variant)),*])
             }
         }
 
@@ -202,131 +215,5 @@ impl Show for Vec<BindAddress> {
             format!("{mark}{}", address.host)
         };
         self.iter().map(word).collect::<Vec<_>>().join(" ")
-    }
-}
-
-/// How much unsent output a client may have. `0` is no limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct OutputLimit {
-    pub hard_bytes: usize,
-    pub soft_bytes: usize,
-    /// How long output may stay above `soft_bytes`.
-    pub soft_secs: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OutputLimits {
-    pub normal: OutputLimit,
-    pub replica: OutputLimit,
-    pub pubsub: OutputLimit,
-}
-
-impl Default for OutputLimits {
-    fn default() -> Self {
-        let limit = |hard_mib: usize, soft_mib: usize| OutputLimit {
-            hard_bytes: hard_mib << 20,
-            soft_bytes: soft_mib << 20,
-            soft_secs: 60,
-        };
-        Self {
-            normal: OutputLimit::default(),
-            replica: limit(256, 64),
-            pubsub: limit(32, 8),
-        }
-    }
-}
-
-impl OutputLimits {
-    /// These limits, with those of the classes that `text` names replaced.
-    pub(super) fn updated(mut self, text: &str) -> Parsed<Self> {
-        let words: Vec<_> = text.split_whitespace().collect();
-        let (groups @ [_, ..], []) = words.as_chunks::<4>() else {
-            return Err("Wrong number of arguments in buffer limit configuration.".to_owned());
-        };
-        for [class, hard, soft, secs] in groups {
-            let limit = match class.to_ascii_lowercase().as_str() {
-                "normal" => &mut self.normal,
-                "replica" | "slave" => &mut self.replica,
-                "pubsub" => &mut self.pubsub,
-                _ => Err("Invalid client class specified in buffer limit configuration.")?,
-            };
-            let (Ok(hard_bytes), Ok(soft_bytes), Ok(soft_secs)) =
-                (memory(hard), memory(soft), count(secs))
-            else {
-                Err("Error in hard, soft or soft_seconds setting in buffer limit configuration.")?
-            };
-            *limit = OutputLimit {
-                hard_bytes,
-                soft_bytes,
-                soft_secs,
-            };
-        }
-        Ok(self)
-    }
-}
-
-impl Show for OutputLimits {
-    fn show(&self) -> String {
-        let class = |name, limit: OutputLimit| {
-            let (hard, soft) = (limit.hard_bytes, limit.soft_bytes);
-            format!("{name} {hard} {soft} {}", limit.soft_secs)
-        };
-        [
-            class("normal", self.normal),
-            class("slave", self.replica),
-            class("pubsub", self.pubsub),
-        ]
-        .join(" ")
-    }
-}
-
-bitflags::bitflags! {
-    /// The classes of `notify-keyspace-events`.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct KeyspaceEvents: u16 {
-        const GENERIC = 1;
-        const STRING = 1 << 1;
-        const LIST = 1 << 2;
-        const SET = 1 << 3;
-        const HASH = 1 << 4;
-        const SORTED_SET = 1 << 5;
-        const EXPIRED = 1 << 6;
-        const EVICTED = 1 << 7;
-        const STREAM = 1 << 8;
-        const MODULE = 1 << 9;
-        const NEW = 1 << 10;
-        const KEYSPACE = 1 << 11;
-        const KEYEVENT = 1 << 12;
-        const KEY_MISS = 1 << 13;
-        /// What `A` stands for.
-        const ALL_TYPES = (1 << 10) - 1;
-    }
-}
-
-impl KeyspaceEvents {
-    /// One letter for each bit, lowest first.
-    const LETTERS: &str = "g$lshzxetdnKEm";
-
-    pub(super) fn parse(text: &str) -> Parsed<Self> {
-        let class = |letter| match Self::LETTERS.find(letter) {
-            Some(bit) => Ok(Self::from_bits_retain(1 << bit)),
-            None if letter == 'A' => Ok(Self::ALL_TYPES),
-            None => Err("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.".to_owned()),
-        };
-        text.chars().map(class).collect()
-    }
-}
-
-impl Show for KeyspaceEvents {
-    fn show(&self) -> String {
-        let (all, rest) = match self.contains(Self::ALL_TYPES) {
-            true => (Some('A'), *self - Self::ALL_TYPES),
-            false => (None, *self),
-        };
-        let letters = Self::LETTERS.char_indices();
-        let set = letters.filter(|(bit, _)| rest.bits() >> bit & 1 == 1);
-        all.into_iter()
-            .chain(set.map(|(_, letter)| letter))
-            .collect()
     }
 }

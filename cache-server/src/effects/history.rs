@@ -18,6 +18,10 @@ pub fn random_id() -> String {
     (0..40).map(|_| fastrand::digit(16)).collect()
 }
 
+pub fn is_id(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// A point in a stream, with the database that is selected there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Position {

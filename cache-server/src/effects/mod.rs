@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 
-pub use history::{Cursor, History, Position, random_id};
+pub use history::{Cursor, History, Position, is_id, random_id};
 pub use unit::Unit;
 
 /// How much has been logged, for the file and for replicas.
@@ -75,6 +75,20 @@ impl Effects {
 
     pub fn history<T>(&self, work: impl FnOnce(&mut History) -> T) -> T {
         self.change(|logs| work(&mut logs.history))
+    }
+
+    /// `None` while no stream describes the data.
+    pub fn position(&self) -> Option<Position> {
+        self.logs.lock().history.position()
+    }
+
+    pub fn stream_end(&self) -> u64 {
+        self.logs.lock().history.end()
+    }
+
+    /// Says that the data is no longer what the stream made it.
+    pub fn forget_stream(&self) {
+        self.history(History::forget);
     }
 
     /// Logs the unit and empties it.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::acks::Acks;
-use super::client::{Blocked, Client, Fallback, Replies};
+use super::client::{Blocked, Client, Replies};
 use super::context::{Context, Origin};
 use super::gate;
 use crate::clients::Marks;
@@ -24,7 +24,7 @@ pub struct Wait<'a> {
     timeout: Option<Duration>,
     retry: Option<Vec<Vec<u8>>>,
     wakes_on_delete: bool,
-    fallback: Fallback,
+    acks: Option<Acks>,
 }
 
 impl<'a> Wait<'a> {
@@ -36,14 +36,13 @@ impl<'a> Wait<'a> {
             timeout,
             retry: None,
             wakes_on_delete: false,
-            fallback: Fallback::Fixed(Reply::null_array),
+            acks: None,
         }
     }
 
     pub fn for_acks(acks: Acks, timeout: Option<Duration>) -> Self {
-        let fallback = Fallback::Acks(acks);
         Self {
-            fallback,
+            acks: Some(acks),
             ..Self::new(&[], "", timeout)
         }
     }
@@ -51,12 +50,6 @@ impl<'a> Wait<'a> {
     /// Tries again with these words in place of the command's own.
     pub fn retry_with(mut self, argv: Vec<Vec<u8>>) -> Self {
         self.retry = Some(argv);
-        self
-    }
-
-    /// Replies this on timeout, in place of a null array.
-    pub fn or_else(mut self, timeout_reply: fn(&mut Reply)) -> Self {
-        self.fallback = Fallback::Fixed(timeout_reply);
         self
     }
 
@@ -75,7 +68,7 @@ impl Context<'_> {
     /// Ends a handler that has nothing to reply yet. Where waiting is not allowed, it times out.
     pub fn block(&mut self, wait: Wait) -> Result {
         if !self.may_block() {
-            self.fall_back(wait.fallback);
+            self.fall_back(wait.acks);
             return Ok(());
         }
         let waiter = Waiter {
@@ -90,16 +83,19 @@ impl Context<'_> {
         };
         self.client.blocked = Some(Blocked {
             waiter: Arc::new(waiter),
-            deadline: (wait.timeout).and_then(|timeout| Instant::now().checked_add(timeout)),
-            fallback: wait.fallback,
+            deadline: wait
+                .timeout
+                .and_then(|timeout| Instant::now().checked_add(timeout)),
+            acks: wait.acks,
         });
         Ok(())
     }
 
-    fn fall_back(&mut self, fallback: Fallback) {
-        match fallback {
-            Fallback::Fixed(write) => write(self.reply),
-            Fallback::Acks(acks) => {
+    /// Replies for a wait that no key has ended.
+    fn fall_back(&mut self, acks: Option<Acks>) {
+        match acks {
+            None => self.reply.null_array(),
+            Some(acks) => {
                 self.server.replication.stop_awaiting(&self.client.peer);
                 acks.report(self.server, self.reply);
             }
@@ -108,10 +104,12 @@ impl Context<'_> {
 
     /// Whether the blocked client's command waits for acknowledgements, and has them.
     pub fn has_acks(&self) -> bool {
-        let Some(Fallback::Acks(acks)) = self.client.blocked.as_ref().map(|it| it.fallback) else {
+        let Some(acks) = self.client.blocked.as_ref().and_then(|it| it.acks) else {
             return false;
         };
-        (self.server.replication).await_acknowledgement(&self.client.peer);
+        self.server
+            .replication
+            .await_acknowledgement(&self.client.peer);
         acks.have_come(self.server)
     }
 
@@ -133,7 +131,8 @@ impl Context<'_> {
         let Some(blocked) = &self.client.blocked else {
             return Ok(());
         };
-        let (waiter, fallback) = (blocked.waiter.clone(), blocked.fallback);
+        let waiter = blocked.waiter.clone();
+        let acks = blocked.acks;
         // Holding any stripe shuts out both those who serve waiters and CLIENT UNBLOCK.
         self.db.lock(match waiter.keys.is_empty() {
             true => StripeSet::one(0),
@@ -151,7 +150,7 @@ impl Context<'_> {
                 self.counters.add((command.id, CommandStat::Failed), 1);
             }
         } else if waiter.peer.has(Marks::BLOCKED | Marks::TIMED_OUT) {
-            self.fall_back(fallback);
+            self.fall_back(acks);
         }
         if waiter.muted {
             self.reply.truncate(mark);
@@ -166,7 +165,8 @@ impl Context<'_> {
     #[cold]
     pub fn serve_waiters(&mut self) -> Result {
         self.db.lock(self.server.keyspace.all_stripes())?;
-        let (selected, caller) = (self.db.index(), self.db.caller);
+        let selected = self.db.index();
+        let caller = self.db.caller;
         self.db.caller.keeps_expired = self.leaves_expiry_to_primary(true);
         self.db.caller.replays = false;
         while let Some((index, key)) = self.db.next_ready() {

@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::acks::Acks;
 use super::acl::Login;
-use super::route::Routing;
 use super::spec::{Command, Flags};
 use crate::clients::{Activity, Peer};
 use crate::config::Address;
 use crate::keyspace::{StripeSet, Waiter, Watch};
 use crate::outgoing::Outgoing;
 use crate::replication::Applicant;
-use crate::resp::Reply;
 
 /// The setting of CLIENT REPLY.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -23,6 +21,15 @@ pub enum Replies {
     Off,
     SkipNext,
     SkipThis,
+}
+
+/// What a client has asked for by ASKING and READONLY.
+#[derive(Clone, Copy, Default)]
+pub struct Routing {
+    /// For its next command or transaction.
+    pub will_ask: bool,
+    pub(super) is_asking: bool,
+    pub reads_replicas: bool,
 }
 
 /// The commands between MULTI and EXEC.
@@ -60,7 +67,8 @@ impl Transaction {
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(&'static Command, &[&[u8]])) {
-        let (mut lengths, mut bytes) = (self.argument_lengths.iter(), self.bytes.as_slice());
+        let mut lengths = self.argument_lengths.iter();
+        let mut bytes = self.bytes.as_slice();
         let mut argv = Vec::new();
         for &(command, count) in &self.commands {
             argv.clear();
@@ -75,15 +83,8 @@ impl Transaction {
 pub struct Blocked {
     pub waiter: Arc<Waiter>,
     pub deadline: Option<Instant>,
-    pub fallback: Fallback,
-}
-
-/// What a command replies when no key has ended its wait.
-#[derive(Clone, Copy)]
-pub enum Fallback {
-    Fixed(fn(&mut Reply)),
-    /// It also ends the wait itself.
-    Acks(Acks),
+    /// Set if it waits for these, and not for keys.
+    pub acks: Option<Acks>,
 }
 
 pub struct Client {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::args::Args;
 use super::client::Client;
-use super::gate;
 use super::shared::{ConfigView, Shared};
 use super::spec::{Command, READONLY};
 use super::timing::{Untimed, unix_nanos};
@@ -192,7 +191,7 @@ impl<'a> Context<'a> {
         let calls = u64::from(self.origin != Origin::Wakeup);
         self.counters.add((command.id, CommandStat::Calls), calls);
 
-        gate::observe(self, command, argv, took);
+        self.observe(command, argv, took);
         result.is_ok()
     }
 

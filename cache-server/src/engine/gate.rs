@@ -1,20 +1,12 @@
-//! Who may run a command, and who hears that it ran.
-//!
-//! [`admit`] and [`observe`] surround every command. For an unrestricted user and a quick command,
-//! each comes to a few loads.
-
-use std::time::Duration;
+//! Who may run a command. For an unrestricted user, [`admit`] comes to one comparison.
 
 use super::acl::{DEFAULT_USER, Denial, Login, Reason, Refusal};
 use super::client::Client;
-use super::context::{Context, Origin};
+use super::context::Context;
 use super::shared::Shared;
-use super::spec::{ADMIN, Command, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG};
+use super::spec::{Command, NO_AUTH};
 use crate::clients::Marks;
-use crate::diagnostics::latency::Sample;
-use crate::diagnostics::redacted;
 use crate::error::{Error, Result, lossy};
-use crate::stats::Counter;
 
 const PROTECTED: Error = Error::fixed(
     "DENIED This server is running in protected mode because protected mode is enabled and no \
@@ -166,72 +158,6 @@ fn log_refusal(cx: &Context, refusal: Refusal) {
         )
     };
     (cx.server.acl.log.lock()).add(refusal, client, cx.db.now(), cx.config.acllog_max_len);
-}
-
-/// Runs after every command, nested ones included, while its locks are still held.
-#[inline]
-pub fn observe(cx: &mut Context, command: &'static Command, argv: &[&[u8]], took: Duration) {
-    if took >= Duration::from_micros(1) || cx.config.slowlog_log_slower_than_us == 0 {
-        record_duration(cx, command, argv, took);
-    }
-    if cx.server.diagnostics.monitors.any()
-        && !command.flags.intersects(ADMIN | SKIP_MONITOR)
-        && cx.origin != Origin::Wakeup
-    {
-        announce(cx, command.name, argv);
-    }
-}
-
-/// Shows a command to the monitors.
-#[inline]
-pub fn announce(cx: &Context, name: &str, argv: &[&[u8]]) {
-    let monitors = &cx.server.diagnostics.monitors;
-    if monitors.any() {
-        let source = match cx.origin {
-            Origin::Script => "lua",
-            _ => &cx.client.peer.endpoints.remote,
-        };
-        monitors.show(
-            cx.clock_ns / 1000,
-            cx.db.index(),
-            source,
-            redacted(name, argv),
-        );
-    }
-}
-
-fn record_duration(cx: &Context, command: &Command, argv: &[&[u8]], took: Duration) {
-    // A command that has just blocked is recorded when it is answered.
-    if cx.client.blocked.is_some() {
-        return;
-    }
-    let (config, diagnostics) = (&cx.config, &cx.server.diagnostics);
-    let (micros, unix_secs) = (took.as_micros() as i64, cx.db.now() / 1000);
-    if let Some(bucket) = micros.checked_ilog2().filter(|_| config.latency_tracking) {
-        cx.counters
-            .add(Counter::of_duration(command.id, bucket as usize), 1);
-    }
-    if (0..=micros).contains(&config.slowlog_log_slower_than_us)
-        && !command.flags.contains(SKIP_SLOWLOG)
-    {
-        let mut log = diagnostics.slowlog.lock();
-        log.add(
-            redacted(command.name, argv),
-            &cx.client.peer,
-            unix_secs,
-            took,
-        );
-        log.entries.truncate(config.slowlog_max_len);
-    }
-    let millis = micros / 1000;
-    if (1..=millis as u64).contains(&config.latency_monitor_threshold_ms) {
-        let event = match command.flags.contains(FAST) {
-            true => "fast-command",
-            false => "command",
-        };
-        let mut spikes = diagnostics.spikes.lock();
-        (spikes.entry(event).or_default()).add(Sample { unix_secs, millis });
-    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! Runs commands: what a handler is given, the table of commands, and the steps around each one.
+//!
+//! One loop of types ties this module together: a `spec` row holds a handler, which takes a
+//! `context`, which reaches the `shared` table of rows.
 
 mod acks;
 pub mod acl;
@@ -9,6 +12,7 @@ mod client;
 mod context;
 mod dispatch;
 pub mod gate;
+mod observe;
 mod pause;
 mod refusals;
 mod registry;

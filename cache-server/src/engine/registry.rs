@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::spec::{self, Category, Command};
-use crate::error::{Error, Result, lossy};
+use crate::error::{Error, lossy};
 
 /// Several times the number of commands, so that a lookup seldom probes twice.
 const SLOTS: usize = 2048;
@@ -104,15 +104,6 @@ impl Commands {
             own_name.eq_ignore_ascii_case(argv[1])
         };
         row.subcommands.iter().find(is_named)
-    }
-
-    /// The row that can run `argv`, or the reason that there is none.
-    pub fn find(&self, argv: &[&[u8]]) -> Result<&Command> {
-        match self.look_up(argv) {
-            Some(row) if row.accepts(argv.len()) => Ok(row),
-            Some(row) => Err(Error::arity(row.name)),
-            None => Err(self.unknown(argv)),
-        }
     }
 
     pub(super) fn unknown(&self, argv: &[&[u8]]) -> Error {

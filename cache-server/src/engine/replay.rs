@@ -63,10 +63,7 @@ impl Replay {
         cx.db.caller.replays = true;
         let outcome = self.apply(cx, &pending);
         if self.relays && matches!(outcome, Err(Halt::Fault(_))) {
-            cx.server
-                .keyspace
-                .effects
-                .history(|history| history.forget());
+            cx.server.keyspace.effects.forget_stream();
         }
         cx.db.caller.replays = false;
         cx.db.unlock();

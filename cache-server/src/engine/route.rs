@@ -4,7 +4,6 @@ use unstale_schemas::slot::slot_of;
 
 use super::context::Context;
 use super::spec::{Command, Flags, INVALIDATES, PUBSUB, RUNS_QUEUE, WRITE};
-use crate::cluster::listing::order_ports;
 use crate::cluster::{Cluster, Move, Node, Roster, Tenure};
 use crate::config::{Config, EndpointType};
 use crate::error::{Error, Result};
@@ -19,19 +18,9 @@ const ONLY_READS: Error =
 const SPLIT: Error = Error::fixed("TRYAGAIN Multiple keys request during rehashing of slot");
 const CHANGING_ROLE: Error = Error::fixed("TRYAGAIN This node is changing its role");
 
-/// What a client has asked for by ASKING and READONLY.
-#[derive(Clone, Copy, Default)]
-pub struct Routing {
-    /// For its next command or transaction.
-    pub will_ask: bool,
-    is_asking: bool,
-    pub reads_replicas: bool,
-}
-
 /// The port on which a client reaches `node`, if it came to this one at the address `local`.
 pub fn port_for(config: &Config, local: &str, node: &Node) -> u16 {
-    let endpoint = &node.endpoint;
-    let (plain, tls) = order_ports((endpoint.port, endpoint.other_port), config.cluster.tls);
+    let (plain, tls) = node.endpoint.client_ports(config.cluster.tls);
     let came_by = local.rsplit(':').next().and_then(|port| port.parse().ok());
     match config.tls_port != 0 && came_by == Some(config.tls_port) {
         true => tls,

@@ -27,6 +27,7 @@ use crate::script::Scripts;
 use crate::sentinel::Sentinel;
 use crate::standing::{Condition, Standing};
 use crate::stats::{CommandStat, Stats};
+use crate::value::Limits;
 
 pub struct Shared {
     pub commands: &'static Commands,
@@ -184,6 +185,12 @@ impl ConfigView {
         let version = server.config_version.load(Acquire);
         let config = server.config();
         Self { config, version }
+    }
+
+    /// The sizes at which collections leave their small forms.
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        Limits::from(&*self.config)
     }
 
     /// Returns whether the settings had changed.

@@ -52,8 +52,8 @@ flags! {
         WHILE_SUBSCRIBED = 21,
         /// Like a `FAST` command, takes no time to speak of unless its request or reply is long.
         BRIEF = 22,
-/// Is let through when other writes are not, since reads would otherwise go on finding stale values.
-INVALIDATES = 23,
+        /// Is let through when other writes are not, since reads would go on finding stale values.
+        INVALIDATES = 23,
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::db::{Db, Outcome};
 use super::entry::Value;
-use super::guarding::Reach;
+use super::written::Reach;
 use crate::config::KeyspaceEvents;
 use crate::guard::Stroke;
 use crate::number::print_integer;

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
-use super::guarding::Written;
 use super::locks::{Locks, StripeSet};
 use super::lookahead::Lookahead;
 use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
 use super::usage::Usage;
+use super::written::Written;
 use crate::config::{Config, KeyspaceEvents};
 use crate::effects::Unit;
 use crate::error::Result;

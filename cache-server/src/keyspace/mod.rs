@@ -31,9 +31,10 @@ mod waiters;
 mod watch;
 mod whole;
 mod write;
+mod written;
 
 pub use changes::Event;
-pub use db::{Caller, Db};
+pub use db::Db;
 pub use entry::{Entry, Value};
 pub use guarding::PassCursor;
 pub use kind::Kind;

@@ -50,6 +50,11 @@ impl Db<'_> {
         }
     }
 
+    pub fn keys_in_all_databases(&self) -> usize {
+        let tables = (0..self.keyspace.databases).flat_map(|db| self.tables(db));
+        tables.map(Table::len).sum()
+    }
+
     pub fn tracking_pairs(&self) -> usize {
         let readers = self.stripes().flat_map(|stripe| stripe.readers.values());
         readers.map(|ids| ids.len()).sum()

@@ -3,9 +3,9 @@
 use super::changes::Event;
 use super::db::Db;
 use super::entry::{Entry, Value};
-use super::guarding::Reach;
 use super::kind::Kind;
 use super::table::Place;
+use super::written::Reach;
 use crate::error::{Error, Result};
 use crate::guard::Stroke;
 use crate::value::Collection;

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::clients::Marks;
@@ -14,7 +15,6 @@ use crate::outgoing::Outgoing;
 use crate::rdb::Decoder;
 use crate::standing::Condition;
 use crate::storage;
-use crate::value::Limits;
 
 const MARKER_BYTES: usize = 40;
 const SIGN_OF_LIFE: Duration = Duration::from_millis(500);
@@ -83,6 +83,13 @@ fn read_ending(link: &mut Outgoing) -> io::Result<Ending> {
     ending.ok_or_else(|| io::Error::other(format!("it sends {line:?} in place of a snapshot")))
 }
 
+fn spool_file(dir: &Path) -> io::Result<File> {
+    tempfile::tempfile_in(dir).map_err(|error| {
+        let dir = dir.display();
+        io::Error::other(format!("cannot keep its snapshot in {dir}: {error}"))
+    })
+}
+
 /// Enters exclusive mode, in which the role cannot change, unless it has already.
 pub(super) fn enter(cx: &mut Context) -> io::Result<()> {
     if cx.enter_exclusive_mode() && !cx.client.peer.has(Marks::KILLED) {
@@ -98,28 +105,21 @@ pub(super) fn resync(cx: &mut Context, link: &mut Outgoing, position: Position) 
     let mut source = Source {
         link,
         spooled: None,
-        left: if let Ending::Length(length) = ending {
-            length
-        } else {
-            u64::MAX
+        left: match ending {
+            Ending::Length(length) => length,
+            Ending::Marker(_) => u64::MAX,
         },
         signed: Instant::now(),
     };
     enter(cx)?;
-    if (0..server.keyspace.databases).any(|db| cx.db.census(db).keys > 0) {
+    if cx.db.keys_in_all_databases() > 0 {
         cx.db.unlock();
-        let file = tempfile::tempfile_in(&cx.config.dir).map_err(|error| {
-            io::Error::other(format!(
-                "cannot keep its snapshot in {}: {error}",
-                cx.config.dir.display()
-            ))
-        })?;
-        source.spool(file, &ending)?;
+        source.spool(spool_file(&cx.config.dir)?, &ending)?;
         enter(cx)?;
     }
     let (appender, effects) = (&server.persistence.appender, &server.keyspace.effects);
     server.standing.set(Condition::SYNCING, true);
-    effects.history(|history| history.forget());
+    effects.forget_stream();
     appender.start_over(effects, appender.status().directory);
     storage::clear(cx);
     cx.db.end_unit();
@@ -146,7 +146,7 @@ pub(super) fn resync(cx: &mut Context, link: &mut Outgoing, position: Position) 
 
 /// Returns the database that is selected in the stream that follows.
 fn load(cx: &mut Context, source: Source, ending: &Ending) -> io::Result<usize> {
-    let (server, mut decoder) = (cx.server, Decoder::new(source, Limits::from(&**cx.config)));
+    let (server, mut decoder) = (cx.server, Decoder::new(source, cx.config.limits()));
     let go_on = || match server.stopping.is_cancelled() {
         true => Err(Halt::Dismissed.to_string()),
         false => Ok(()),

@@ -75,7 +75,7 @@ impl Upkeep {
 }
 
 fn advance_failover(cx: &mut Context) {
-    let end = cx.server.keyspace.effects.history(|history| history.end());
+    let end = cx.server.keyspace.effects.stream_end();
     let mut state = cx.server.replication.state.lock();
     let Some(failover) = state.failover.as_ref().filter(|it| !it.is_handing_over) else {
         return;

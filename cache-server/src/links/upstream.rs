@@ -12,7 +12,7 @@ use super::resync::{enter, resync};
 use super::roles::abort_failover;
 use crate::clients::{Endpoints, Marks, Peer};
 use crate::config::Address;
-use crate::effects::Position;
+use crate::effects::{Position, is_id};
 use crate::engine::{Agent, Client, Context, Halt, Replay, Shared};
 use crate::outgoing::Outgoing;
 use crate::replication::{Link, Primary};
@@ -71,7 +71,7 @@ pub fn run_following(server: &Shared) {
                 tracing::warn!("no link to the primary {}: {error}", session.address);
             }
             latest_error = error;
-            let can_resume = (server.keyspace.effects).history(|it| it.position().is_some());
+            let can_resume = server.keyspace.effects.position().is_some();
             wasted_snapshots = match can_resume && was_up {
                 true => 0,
                 false => wasted_snapshots + u32::from(session.has_asked_for_snapshot),
@@ -190,7 +190,7 @@ impl Session<'_> {
         let (server, address) = (self.server, &self.address);
         // The transaction that made this server a replica may yet disown its place in the stream.
         enter(cx)?;
-        let own = server.keyspace.effects.history(|it| it.position());
+        let own = server.keyspace.effects.position();
         cx.db.unlock();
         let (id, next) = (own.as_ref()).map_or(("?", "-1".into()), |own| {
             (&own.id, (own.offset + 1).to_string())
@@ -198,7 +198,6 @@ impl Session<'_> {
         let is_handing_over = self.is_handing_over();
         let request = ["PSYNC", id, &next, "FAILOVER"];
         let reply = link.call(&request[..3 + usize::from(is_handing_over)])?;
-        let is_id = |id: &str| id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let words: Vec<&str> = reply.split(' ').collect();
         if is_handing_over
             && reply.starts_with('+')
@@ -222,15 +221,8 @@ impl Session<'_> {
                 let offset = offset.ok_or_else(|| refusal("PSYNC", &reply))?;
                 self.has_asked_for_snapshot = true;
                 self.set_link(Link::Syncing)?;
-                resync(
-                    cx,
-                    link,
-                    Position {
-                        id: id.to_string(),
-                        offset,
-                        db: 0,
-                    },
-                )?;
+                let id = id.to_string();
+                resync(cx, link, Position { id, offset, db: 0 })?;
                 tracing::info!("following {address} from a snapshot");
             }
             _ => return Err(refusal("PSYNC", &reply)),
@@ -275,11 +267,7 @@ impl Session<'_> {
     }
 
     fn report(&self, link: &mut Outgoing) -> io::Result<()> {
-        let applied = self
-            .server
-            .keyspace
-            .effects
-            .history(|history| history.end());
+        let applied = self.server.keyspace.effects.stream_end();
         let status = self.server.persistence.appender.status();
         let (applied, synced) = (applied.to_string(), status.synced.stream.to_string());
         let report = ["REPLCONF", "ACK", &applied, "FACK", &synced];

@@ -22,6 +22,5 @@ pub use encoder::{Encoder, Seal, Traits};
 pub use error::{Error, Result};
 pub use format::{Dialect, VERSION, opcode};
 pub use payload::{dump_collection, dump_string, restore, seal, unseal};
-pub use read::{Loaded, read_value};
+pub use read::Loaded;
 pub use wire::{Reader, Writer};
-pub use write::{type_of, write_collection};

@@ -217,11 +217,6 @@ impl Reply {
         self.header(self.kind(b'*', b'>'), len);
     }
 
-    /// RESP3 only.
-    pub fn attribute(&mut self, pairs: usize) {
-        self.header(b'|', pairs);
-    }
-
     #[inline]
     pub fn mark(&self) -> Mark {
         Mark(self.bytes.len())

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 
-use super::Gauges;
+use super::gauges::Gauges;
 use super::interpreter::Interpreter;
 use super::session::{Handle, ScriptFlags};
 use crate::error::lossy;

@@ -1,7 +1,6 @@
 //! Replies as Lua values, and Lua values as replies.
 
-use super::library::{MAX_DEPTH, check_output};
-use super::lua::{Kind, Raise, Slot, Stack};
+use super::lua::{Kind, MAX_DEPTH, Raise, Slot, Stack, check_output};
 use crate::number::{parse_f64_lenient, parse_i64};
 use crate::resp::Reply;
 
@@ -44,11 +43,7 @@ pub fn push_reply(stack: &mut Stack, input: &mut &[u8]) -> Result<(), Raise> {
             (b'*' | b'>', Some(len)) => push_array(stack, input, len)?,
             (b'%', Some(len)) => push_keyed(stack, input, len, "map")?,
             (b'~', Some(len)) => push_keyed(stack, input, len, "set")?,
-            (b'|', Some(len)) => {
-                push_array(stack, input, 2 * len)?;
-                stack.truncate(stack.top() - 1);
-                push_reply(stack, input)?;
-            }
+
             _ => return Err(MALFORMED.into()),
         },
     }

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::Gauges;
 use super::cache::split_shebang;
+use super::gauges::Gauges;
 use super::interpreter::Interpreter;
 use super::library::register::valid_name;
 use super::session::Function;

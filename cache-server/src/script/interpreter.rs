@@ -75,14 +75,14 @@ impl Interpreter {
 
     /// Runs a library's body, and gives the functions that it registers.
     pub fn load_library(&mut self, source: &[u8], replays: bool) -> Result<Vec<Function>, String> {
+        let timeout = if replays {
+            RELOAD_TIMEOUT
+        } else {
+            LOAD_TIMEOUT
+        };
         let session = RefCell::new(Session {
             loading: Some(Loading {
-                deadline: Instant::now()
-                    + if replays {
-                        RELOAD_TIMEOUT
-                    } else {
-                        LOAD_TIMEOUT
-                    },
+                deadline: Instant::now() + timeout,
                 registered: Vec::new(),
             }),
             ..Session::default()

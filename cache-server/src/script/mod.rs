@@ -7,15 +7,16 @@
 mod cache;
 mod convert;
 mod functions;
+mod gauges;
 mod interpreter;
 mod library;
 mod lua;
 mod sandbox;
 mod session;
 
-use std::sync::atomic::AtomicUsize;
-
 use parking_lot::Mutex;
+
+use gauges::Gauges;
 
 pub use cache::{Retention, ScriptCache, Sha};
 pub use functions::{Libraries, Library, OnConflict};
@@ -30,17 +31,6 @@ pub struct Scripts {
     /// The script that has run for longer than `busy-reply-threshold`.
     pub busy: Mutex<Option<BusyScript>>,
     pub gauges: Gauges,
-}
-
-/// Figures that can be read while a script has the locks, even by that script.
-#[derive(Default)]
-pub struct Gauges {
-    pub scripts: AtomicUsize,
-    pub evicted_scripts: AtomicUsize,
-    pub script_bytes: AtomicUsize,
-    pub libraries: AtomicUsize,
-    pub functions: AtomicUsize,
-    pub function_bytes: AtomicUsize,
 }
 
 pub struct BusyScript {

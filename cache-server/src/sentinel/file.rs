@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::machine::Machine;
 use super::scripts;
-use crate::config::{Config, ConfigError, Origin, replace_file};
-use crate::words;
+use crate::config::{Config, ConfigError};
+use crate::{text_file, words};
 
 pub fn load(machine: &mut Machine, config: &Config) -> Result<(), ConfigError> {
     let declared = config.sentinel.as_deref().unwrap_or_default();
@@ -40,10 +40,10 @@ pub fn save(machine: &Machine, path: &Path, users: Option<&[Vec<u8>]>) -> io::Re
         let is = |word: &str| name.is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()));
         is("sentinel") || users.is_some() && is("user")
     };
-    let kept = Origin::lines(path, &old).filter(|(_, line)| !is_replaced(line));
-    let mut lines: Vec<_> = kept.map(|(_, line)| line.to_vec()).collect();
+    let kept = text_file::lines(&old).filter(|line| !is_replaced(line));
+    let mut lines: Vec<_> = kept.map(Vec::from).collect();
     lines.extend_from_slice(users.unwrap_or_default());
     let spell = |line: &Vec<String>| [&b"sentinel "[..], &words::join(line)].concat();
     lines.extend(machine.lines().iter().map(spell));
-    replace_file(path, &lines)
+    text_file::replace(path, &lines)
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::effects::Position;
+use crate::effects::{Position, is_id};
 use crate::engine::Context;
 use crate::keyspace::{Arrival, Entry};
 use crate::rdb::{Decoder, Item};
@@ -64,13 +64,13 @@ pub fn load_snapshot(
         }
     }
     store(cx, &mut arrivals, &mut sizes)?;
-    Ok(Some(position).filter(|it| it.id.len() == 40 && it.db < sizes.len()))
+    Ok(Some(position).filter(|it| is_id(&it.id) && it.db < sizes.len()))
 }
 
 fn note_field(position: &mut Position, name: &[u8], value: &[u8]) {
     let text = str::from_utf8(value).unwrap_or_default();
     match name {
-        b"repl-id" if value.iter().all(u8::is_ascii_hexdigit) => position.id = text.to_owned(),
+        b"repl-id" => position.id = text.to_owned(),
         b"repl-offset" => position.offset = text.parse::<i64>().unwrap_or(0).max(0) as u64,
         b"repl-stream-db" => position.db = text.parse().unwrap_or(usize::MAX),
         _ => {}

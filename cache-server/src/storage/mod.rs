@@ -2,6 +2,7 @@
 
 mod jobs;
 mod load;
+mod read;
 mod restore;
 mod rewrite;
 mod save;

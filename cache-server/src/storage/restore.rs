@@ -1,22 +1,15 @@
 //! Loads the server's files when it starts.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::load::load_snapshot;
+use super::read::{read_log_file, read_snapshot};
 use super::rewrite::rewrite;
 use crate::effects::Position;
-use crate::engine::{Context, Replay};
-use crate::persistence::{Directory, Error, Result, at};
-use crate::rdb::{self, Decoder};
-use crate::resp::{self, Argv, Parsed, Progress};
+use crate::engine::{Context, Shared};
+use crate::persistence::{Directory, Result, at};
 use crate::stats::Stat;
-use crate::value::Limits;
-
-const BUFFER_BYTES: usize = 256 << 10;
-const MOST_STARTS_TRIED: usize = 16;
 
 /// Returns the place in a replication stream that the data is at, if that is known.
 pub fn restore(cx: &mut Context) -> Result<Option<Position>> {
@@ -30,9 +23,7 @@ pub fn restore(cx: &mut Context) -> Result<Option<Position>> {
     };
     server.persistence.schedule.lock().saved_changes = server.stats.total(Stat::Changes);
     cx.enter_exclusive_mode();
-    let keys: usize = (0..server.keyspace.databases)
-        .map(|db| cx.db.census(db).keys)
-        .sum();
+    let keys = cx.db.keys_in_all_databases();
     cx.db.unlock();
     if keys > 0 {
         let ms = started.elapsed().as_millis() as u64;
@@ -41,26 +32,12 @@ pub fn restore(cx: &mut Context) -> Result<Option<Position>> {
     Ok(position)
 }
 
-fn unreadable(path: &Path, offset: u64, problem: impl ToString) -> Error {
-    Error::Unreadable {
-        path: path.to_owned(),
-        offset,
-        problem: problem.to_string(),
-    }
-}
-
 fn exists(path: &Path) -> Result<bool> {
     path.try_exists().map_err(at(path))
 }
 
-/// Returns the snapshot's length too.
-fn read_snapshot(cx: &mut Context, path: &Path) -> Result<(Option<Position>, u64)> {
-    let file = File::open(path).map_err(at(path))?;
-    let mut decoder = Decoder::new(file, Limits::from(&**cx.config));
-    match load_snapshot(cx, &mut decoder, || Ok(())) {
-        Ok(position) => Ok((position, decoder.offset())),
-        Err(problem) => Err(unreadable(path, decoder.offset(), problem)),
-    }
+fn length(path: &Path) -> Result<u64> {
+    path.metadata().map(|file| file.len()).map_err(at(path))
 }
 
 fn read_snapshot_file(cx: &mut Context) -> Result<Option<Position>> {
@@ -71,71 +48,6 @@ fn read_snapshot_file(cx: &mut Context) -> Result<Option<Position>> {
     }
 }
 
-/// Tells a command that a damaged length makes seem unfinished from one that is.
-fn ends_in_a_command(cx: &Context, remnant: &[u8]) -> bool {
-    let limits = resp::Limits {
-        argument_bytes: remnant.len(),
-        authenticated: true,
-    };
-    let starts = memchr::memmem::rfind_iter(remnant, b"\r\n*").take(MOST_STARTS_TRIED);
-    starts.map(|at| &remnant[at + 2..]).any(|rest| {
-        let mut argv = Argv::new();
-        let parsed = resp::parse(rest, Progress::default(), limits, &mut argv);
-        parsed == Ok(Parsed::Array(rest.len())) && cx.server.commands.look_up(&argv).is_some()
-    })
-}
-
-/// Reads a file of commands, which may start with a snapshot. Returns how much of it is whole. Only
-/// the last of the files may have more than that.
-fn read_log_file(cx: &mut Context, path: &Path, is_last: bool) -> Result<u64> {
-    let failed = at(path);
-    let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path).map_err(&failed)?);
-    let mut start = 0;
-    // An emptied snapshot must not pass for a file of no commands.
-    let is_named_so = path.extension().is_some_and(|ending| ending == "rdb");
-    let head = file.fill_buf().map_err(&failed)?;
-    if rdb::is_snapshot(head) || is_named_so && head.is_empty() {
-        start = read_snapshot(cx, path)?.1;
-        file.seek(SeekFrom::Start(start)).map_err(&failed)?;
-    }
-    // A machine that loses power may leave zeros for what it had not written, so zeros are held
-    // back until something follows them.
-    let (mut replay, mut length, mut zeros) = (Replay::default(), start, 0);
-    cx.db.select(0);
-    while let bytes @ [_, ..] = file.fill_buf().map_err(&failed)? {
-        let count = bytes.len();
-        if let Some(last) = bytes.iter().rposition(|byte| *byte != 0) {
-            let held = vec![0; std::mem::replace(&mut zeros, count - last - 1)];
-            let outcome = (replay.feed(cx, &held)).and_then(|()| replay.feed(cx, &bytes[..=last]));
-            outcome.map_err(|halt| unreadable(path, start + replay.applied_bytes(), halt))?;
-        } else {
-            zeros += count;
-        }
-        file.consume(count);
-        length += count as u64;
-    }
-    let whole = start + replay.applied_bytes();
-    let problem = match () {
-        () if whole == length => return Ok(whole),
-        () if !matches!(replay.remnant(), [] | [b'*' | b'#', ..]) => "this is no command",
-        () if ends_in_a_command(cx, replay.remnant()) => {
-            "a command has a wrong length, which takes in the commands after it"
-        }
-        () if !is_last => "the file ends in the middle of a command, and is not the last",
-        () if !cx.config.aof_load_truncated => {
-            "the file ends in the middle of a command, and aof-load-truncated is no"
-        }
-        () => {
-            let (file, bytes) = (path.display(), length - whole);
-            tracing::warn!(
-                "{file} ends in an unfinished command or transaction; its {bytes} bytes from byte {whole} are cut"
-            );
-            return Ok(whole);
-        }
-    };
-    Err(unreadable(path, whole, problem))
-}
-
 fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
     let (persistence, effects) = (&cx.server.persistence, &cx.server.keyspace.effects);
     let directory = Directory::claim(cx.config, &persistence.claims)?;
@@ -144,7 +56,6 @@ fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
         .parts()
         .map(|part| directory.path_of(part))
         .collect();
-    let length = |path: &Path| path.metadata().map(|file| file.len()).map_err(at(path));
     let lengths: Vec<u64> = paths
         .iter()
         .map(|path| length(path))
@@ -168,22 +79,26 @@ fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
     if manifest.increments.is_empty() {
         return rewrite(cx).map(|()| position);
     }
-    let epoch = persistence.appender.status().epoch;
-    for (index, (path, &whole)) in paths.iter().zip(&whole_lengths).enumerate() {
+    resume_log(cx.server, &paths, &whole_lengths).map(|()| None)
+}
+
+/// Cuts each file to what is whole, and goes on appending to the last.
+fn resume_log(server: &Shared, paths: &[PathBuf], whole_lengths: &[u64]) -> Result {
+    let appender = &server.persistence.appender;
+    let effects = &server.keyspace.effects;
+    let epoch = appender.status().epoch;
+    for (index, (path, &whole)) in paths.iter().zip(whole_lengths).enumerate() {
         let open = || File::options().write(true).open(path).map_err(at(path));
-        if whole < lengths[index] {
+        if whole < length(path)? {
             open()?.set_len(whole).map_err(at(path))?;
         }
         // What a killed server left in the system's cache counts as on disk from here on.
-        (File::open(path).and_then(|file| file.sync_data())).map_err(at(path))?;
+        let synced = File::open(path).and_then(|file| file.sync_data());
+        synced.map_err(at(path))?;
         if index + 1 == paths.len() {
-            persistence.appender.cut(effects, epoch, open()?, whole);
-            (persistence.appender).declare_whole(
-                effects,
-                epoch,
-                whole_lengths[..index].iter().sum(),
-            );
+            appender.cut(effects, epoch, open()?, whole);
+            appender.declare_whole(effects, epoch, whole_lengths[..index].iter().sum());
         }
     }
-    Ok(None)
+    Ok(())
 }

@@ -1,21 +1,21 @@
 //! A snapshot of everything at one moment, as a series of bytes.
 
-use crate::REDIS_VERSION;
 use crate::engine::{Context, Shared};
 use crate::persistence::{Error, Result};
 use crate::rdb::{Encoder, Seal};
 use crate::standing::Condition;
+use crate::{OWN_VERSION, REDIS_VERSION};
 
 /// All that comes before the keys. Needs exclusive mode.
 fn head(cx: &Context) -> Vec<u8> {
     let (server, mut out) = (cx.server, Encoder::new(cx.config));
     let mut fields = vec![
         ("redis-ver", REDIS_VERSION.to_owned()),
-        ("unstale-ver", env!("CARGO_PKG_VERSION").to_owned()),
+        ("unstale-ver", OWN_VERSION.to_owned()),
         ("ctime", (cx.db.now() / 1000).to_string()),
         ("used-mem", server.meter.used_bytes().to_string()),
     ];
-    if let Some(position) = server.keyspace.effects.history(|it| it.position()) {
+    if let Some(position) = server.keyspace.effects.position() {
         fields.push(("repl-stream-db", position.db.to_string()));
         fields.push(("repl-id", position.id));
         fields.push(("repl-offset", position.offset.to_string()));

@@ -1,5 +1,7 @@
 //! Who owns which slots, and who follows whom.
 
+use std::collections::BTreeMap;
+
 use super::Machine;
 use crate::cluster::message::{Body, Header};
 use crate::cluster::node::{Id, Link, Move, Node};
@@ -182,7 +184,7 @@ impl Machine {
         let Some(own) = self.roster.myself().primary.filter(|_| is_allowed) else {
             return;
         };
-        let mut followers = std::collections::BTreeMap::<Id, Vec<Id>>::new();
+        let mut followers = BTreeMap::<Id, Vec<Id>>::new();
         for node in self.roster.nodes.values().filter(|node| !node.has_failed()) {
             if let Some(primary) = node.primary {
                 followers.entry(primary).or_default().push(node.id);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Machine;
+use super::ballot::{Election, Manual};
 use crate::cluster::message::{Beat, Body, Header};
 use crate::cluster::node::{Id, Link, Node};
 
@@ -16,39 +17,6 @@ const ASK_AGAIN_MS: i64 = 500;
 pub(super) const MANUAL_MS: i64 = 5000;
 /// The primary stays paused for this much longer, until it has heard of a win at the last moment.
 const PAUSE_MARGIN_MS: i64 = 1000;
-
-pub(super) struct Election {
-    starts_at: i64,
-    /// How many replicas have more of the primary's data.
-    rank: i64,
-    /// Its epoch, and when votes were last asked for.
-    asked: Option<(u64, i64)>,
-    votes: BTreeSet<Id>,
-}
-
-/// A failover that an operator asked for, which ends at `until`.
-#[derive(Clone, Copy)]
-pub(super) enum Manual {
-    Giving {
-        replica: Id,
-        until: i64,
-        paused_at: Option<u64>,
-    },
-    Taking {
-        until: i64,
-        /// The offset to reach first, once the primary has named it.
-        goal: Option<u64>,
-    },
-}
-
-impl Manual {
-    pub fn paused_at(self) -> Option<u64> {
-        match self {
-            Self::Giving { paused_at, .. } => paused_at,
-            Self::Taking { .. } => None,
-        }
-    }
-}
 
 impl Machine {
     pub(super) fn is_forcing(&self) -> bool {

@@ -4,6 +4,7 @@
 //! operator's order. Afterwards the owner saves the roster if `revision` has risen, makes the server
 //! fit [`Machine::duty`], and only then carries out the [`Output`]s.
 
+mod ballot;
 mod claims;
 mod election;
 mod gossip;
@@ -19,7 +20,7 @@ use super::message::{Beat, Body, Header, KINDS, Message};
 use super::node::{Endpoint, Id, Link, Move, Node, Roster};
 use super::slots::Slots;
 use crate::config::ClusterConfig;
-use election::{Election, Manual};
+use ballot::{Election, Manual};
 
 pub const TICK_MS: i64 = 100;
 pub const MOST_NODES: usize = 4096;

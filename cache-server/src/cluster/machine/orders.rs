@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use super::election::{MANUAL_MS, Manual};
+use super::ballot::Manual;
+use super::election::MANUAL_MS;
 use super::gossip::BAN_SECS;
 use super::{MOST_NODES, Machine};
 use crate::cluster::message::Body;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::clients::{Peer, Topic};
 use crate::command::prelude::*;
-use crate::config::replace_file;
 use crate::engine::acl::{DEFAULT_USER, User, Users, Vocabulary, load_users};
+use crate::text_file;
 
 pub fn setuser(cx: &mut Context, mut args: Args) -> Result {
     let (name, rules) = (args.bytes()?, args.rest());
@@ -52,7 +52,7 @@ pub fn load(cx: &mut Context, _: Args) -> Result {
 }
 
 pub fn save(cx: &mut Context, _: Args) -> Result {
-    replace_file(&file(cx)?, &cx.server.acl.lines()).map_err(|error| {
+    text_file::replace(&file(cx)?, &cx.server.acl.lines()).map_err(|error| {
         Error::new(format!(
             "ERR There was an error trying to save the ACLs: {error}"
         ))

@@ -5,7 +5,7 @@ mod change;
 use super::prelude::*;
 use crate::engine::acl::{DEFAULT_USER, Selector, category_named};
 use crate::engine::gate;
-use crate::{tls, words};
+use crate::tls;
 
 const MOST_PASSWORD_BITS: i64 = 4096;
 
@@ -52,11 +52,9 @@ fn getuser(cx: &mut Context, mut args: Args) -> Result {
     let flags = user.flags();
     reply.set(flags.len());
     flags.iter().for_each(|flag| reply.text(flag));
-    reply.text("passwords");
-    reply.bulks(&user.passwords);
+    reply.field("passwords").bulks(&user.passwords);
     describe(reply, &user.root);
-    reply.text("selectors");
-    reply.array(user.selectors.len());
+    reply.field("selectors").array(user.selectors.len());
     for selector in &user.selectors {
         reply.map(3);
         describe(reply, selector);
@@ -70,17 +68,16 @@ fn describe(reply: &mut Reply, selector: &Selector) {
         ("keys", selector.key_rules()),
         ("channels", selector.channel_rules()),
     ] {
-        reply.text(name);
-        reply.bulk(&rules.join(&b' '));
+        reply.field(name).bulk(&rules.join(&b' '));
     }
 }
 
 fn cat(cx: &mut Context, mut args: Args) -> Result {
     let names: Vec<_> = match *args.rest() {
-        [] => (Category::all()
+        [] => Category::all()
             .iter_names()
-            .map(|(name, _)| name.to_lowercase()))
-        .collect(),
+            .map(|(name, _)| name.to_lowercase())
+            .collect(),
         [name] => {
             let unknown = || Error::new(format!("ERR Unknown category '{}'", lossy(name)));
             let category = category_named(name).ok_or_else(unknown)?;
@@ -119,11 +116,10 @@ fn genpass(cx: &mut Context, mut args: Args) -> Result {
         )));
     }
     let digits = (bits as usize).div_ceil(4);
-    let (mut random, mut text) = (vec![0; digits], vec![0; digits + 1]);
+    let mut random = vec![0; digits.div_ceil(2)];
     let source = tls::crypto().secure_random;
     (source.fill(&mut random)).map_err(|_| Error::fixed("ERR the system gave no random bytes"))?;
-    words::write_hex(&random, &mut text);
-    cx.reply.bulk(&text[..digits]);
+    cx.reply.text(&hex::encode(random)[..digits]);
     Ok(())
 }
 
@@ -140,29 +136,19 @@ fn log(cx: &mut Context, mut args: Args) -> Result {
     for entry in log.entries.iter().take(count) {
         let refusal = &entry.refusal;
         reply.map(10);
-        reply.text("count");
-        reply.count(entry.count);
-        for (name, text) in [
-            ("reason", refusal.reason.name().as_bytes()),
-            ("context", refusal.context.as_bytes()),
-            ("object", &refusal.object),
-            ("username", &refusal.user),
-        ] {
-            reply.text(name);
-            reply.bulk(text);
-        }
-        reply.text("age-seconds");
-        reply.double((cx.db.now() - entry.updated_ms) as f64 / 1000.0);
-        reply.text("client-info");
-        reply.text(&entry.client);
-        for (name, number) in [
-            ("entry-id", entry.id as i64),
-            ("timestamp-created", entry.created_ms),
-            ("timestamp-last-updated", entry.updated_ms),
-        ] {
-            reply.text(name);
-            reply.integer(number);
-        }
+        reply.field("count").count(entry.count);
+        reply.field("reason").text(refusal.reason.name());
+        reply.field("context").text(refusal.context);
+        reply.field("object").bulk(&refusal.object);
+        reply.field("username").bulk(&refusal.user);
+        let age_secs = (cx.db.now() - entry.updated_ms) as f64 / 1000.0;
+        reply.field("age-seconds").double(age_secs);
+        reply.field("client-info").text(&entry.client);
+        reply.field("entry-id").count(entry.id);
+        reply.field("timestamp-created").integer(entry.created_ms);
+        reply
+            .field("timestamp-last-updated")
+            .integer(entry.updated_ms);
     }
     Ok(())
 }

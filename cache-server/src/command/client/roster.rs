@@ -1,8 +1,8 @@
 //! Listing clients and closing them.
 
-use super::super::prelude::*;
 use super::tracking::redirect_id;
 use crate::clients::{Marks, Peer};
+use crate::command::prelude::*;
 use crate::number::parse_i64;
 
 const FLAG_LETTERS: [(Marks, char); 11] = [

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::super::prelude::*;
 use crate::clients::{Marks, Tracking, TrackingMode};
+use crate::command::prelude::*;
 
 #[derive(Default)]
 struct Options<'a> {
@@ -172,11 +172,11 @@ pub fn trackinginfo(cx: &mut Context, _: Args) -> Result {
     ];
     let raised = || flags.iter().filter(|(_, on)| *on);
     cx.reply.map(3);
-    cx.reply.text("flags");
-    cx.reply.set(raised().count());
+    cx.reply.field("flags").set(raised().count());
     raised().for_each(|(name, _)| cx.reply.text(name));
-    cx.reply.text("redirect");
-    cx.reply.integer(redirect_id(tracking.as_ref()));
+    cx.reply
+        .field("redirect")
+        .integer(redirect_id(tracking.as_ref()));
     cx.reply.text("prefixes");
     (cx.reply).bulks(tracking.map(|own| own.prefixes).unwrap_or_default());
     Ok(())

@@ -1,8 +1,9 @@
 //! The subcommands of CLUSTER that change a node's place in it.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{cluster, node_id, slot};
+use super::arguments::{cluster, node_id, slot};
 use crate::bus;
 use crate::cluster::{Endpoint, Machine, Move, Slots, Takeover, Transfer};
 use crate::command::prelude::*;
@@ -73,7 +74,7 @@ fn listed_slots(mut args: Args, are_ranges: bool) -> Result<Slots> {
         let name = lossy(args.all()[1]).to_lowercase();
         return Err(Error::arity(&format!("cluster|{name}")));
     }
-    let mut slots = std::collections::BTreeSet::new();
+    let mut slots = BTreeSet::new();
     while !args.is_empty() {
         let first = slot(&mut args)?;
         let last = if are_ranges { slot(&mut args)? } else { first };

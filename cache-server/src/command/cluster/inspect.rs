@@ -1,13 +1,13 @@
 //! The subcommands of CLUSTER that only look.
 
-use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use unstale_schemas::slot::slot_of;
 
-use super::{cluster, node_id, slot};
-use crate::cluster::listing::{describe, order_ports};
+use super::arguments::{cluster, node_id, slot};
+use crate::cluster::listing::describe;
 use crate::cluster::{Health, KINDS, Node, Roster};
+use crate::command::fields::Report;
 use crate::command::prelude::*;
 use crate::config::EndpointType;
 use crate::engine::route::{host_for, port_for};
@@ -18,42 +18,36 @@ fn port(cx: &Context, node: &Node) -> u16 {
 }
 
 fn info(cx: &mut Context, _: Args) -> Result {
-    let (cluster, mut text) = (cluster(cx)?, String::new());
+    let cluster = cluster(cx)?;
     let machine = cluster.machine.lock();
     let roster = &machine.roster;
     let slots = |chosen: fn(&Node) -> bool| -> usize {
         let owners = roster.voters().filter(|node| chosen(node));
         owners.map(|node| node.slots.len()).sum()
     };
-    let mut field = |name: &str, value: &dyn std::fmt::Display| {
-        let _ = write!(text, "{name}:{value}\r\n");
-    };
+    let mut out = Report::default();
     let is_up = cluster.is_up(cx.db.now());
-    field("cluster_state", &if is_up { "ok" } else { "fail" });
-    field("cluster_slots_assigned", &slots(|_| true));
-    field("cluster_slots_ok", &slots(Node::is_well));
-    field(
-        "cluster_slots_pfail",
-        &slots(|it| it.health == Health::Suspected),
-    );
-    field("cluster_slots_fail", &slots(Node::has_failed));
-    field("cluster_known_nodes", &roster.nodes.len());
-    field("cluster_size", &roster.voters().count());
-    field("cluster_current_epoch", &roster.current_epoch);
-    field(
-        "cluster_my_epoch",
-        &roster.head_of(roster.myself()).config_epoch,
-    );
+    let suspected = slots(|node| node.health == Health::Suspected);
+    let own_epoch = roster.head_of(roster.myself()).config_epoch;
+    out.field("cluster_state", if is_up { "ok" } else { "fail" });
+    out.field("cluster_slots_assigned", slots(|_| true));
+    out.field("cluster_slots_ok", slots(Node::is_well));
+    out.field("cluster_slots_pfail", suspected);
+    out.field("cluster_slots_fail", slots(Node::has_failed));
+    out.field("cluster_known_nodes", roster.nodes.len());
+    out.field("cluster_size", roster.voters().count());
+    out.field("cluster_current_epoch", roster.current_epoch);
+    out.field("cluster_my_epoch", own_epoch);
     for (way, counts) in [("sent", &machine.sent), ("received", &machine.received)] {
         for (kind, count) in KINDS.iter().zip(counts).filter(|(_, count)| **count > 0) {
-            field(&format!("cluster_stats_messages_{kind}_{way}"), count);
+            out.field(format_args!("cluster_stats_messages_{kind}_{way}"), count);
         }
         let total: u64 = counts.iter().sum();
-        field(&format!("cluster_stats_messages_{way}"), &total);
+        out.field(format_args!("cluster_stats_messages_{way}"), total);
     }
     let overflows = cluster.overflowed_links.load(Relaxed);
-    field("total_cluster_links_buffer_limit_exceeded", &overflows);
-    cx.reply.verbatim(&text);
+    out.field("total_cluster_links_buffer_limit_exceeded", overflows);
+    cx.reply.verbatim(&out.0);
     Ok(())
 }
 
@@ -79,7 +73,7 @@ fn replicas(cx: &mut Context, mut args: Args) -> Result {
 
 fn offset_of(cx: &Context, roster: &Roster, node: &Node) -> u64 {
     match node.id == roster.me {
-        true => cx.server.keyspace.effects.history(|history| history.end()),
+        true => cx.server.keyspace.effects.stream_end(),
         false => node.offset,
     }
 }
@@ -106,8 +100,7 @@ fn write_contact(cx: &mut Context, node: &Node) {
     cx.reply.bulk(node.id.as_bytes());
     cx.reply.map(others.iter().flatten().count());
     for (name, value) in others.into_iter().flatten() {
-        cx.reply.text(name);
-        cx.reply.text(value);
+        cx.reply.field(name).text(value);
     }
 }
 
@@ -133,38 +126,31 @@ fn slots(cx: &mut Context, _: Args) -> Result {
 
 fn write_member(cx: &mut Context, roster: &Roster, node: &Node) {
     let (endpoint, offset) = (&node.endpoint, offset_of(cx, roster, node));
-    let (plain, tls) = order_ports((endpoint.port, endpoint.other_port), cx.config.cluster.tls);
+    let (plain, tls) = endpoint.client_ports(cx.config.cluster.tls);
     let health = match node.has_failed() {
         true => "fail",
         false if has_loaded(cx, roster, node) => "online",
         false => "loading",
     };
-    let (id, hostname) = (node.id.to_string(), &*node.names.hostname);
-    let fields: [(&str, Option<std::result::Result<&str, u64>>); 9] = [
-        ("id", Some(Ok(&id))),
-        ("port", (plain != 0).then_some(Err(plain.into()))),
-        ("tls-port", (tls != 0).then_some(Err(tls.into()))),
-        ("ip", Some(Ok(&endpoint.host))),
-        (
-            "endpoint",
-            Some(Ok(host_for(cx.config, node).unwrap_or_default())),
-        ),
-        ("hostname", (!hostname.is_empty()).then_some(Ok(hostname))),
-        (
-            "role",
-            Some(Ok(node.primary.map_or("master", |_| "replica"))),
-        ),
-        ("replication-offset", Some(Err(offset))),
-        ("health", Some(Ok(health))),
-    ];
-    cx.reply.map(fields.iter().flat_map(|it| it.1).count());
-    for (name, value) in fields.iter().filter_map(|it| Some((it.0, it.1?))) {
-        cx.reply.text(name);
-        match value {
-            Ok(text) => cx.reply.text(text),
-            Err(number) => cx.reply.integer(number as i64),
-        }
+    let ports = [("port", plain), ("tls-port", tls)];
+    let ports = ports.iter().filter(|(_, port)| *port != 0);
+    let hostname = Some(&*node.names.hostname).filter(|name| !name.is_empty());
+    let reply = &mut *cx.reply;
+    reply.map(6 + ports.clone().count() + usize::from(hostname.is_some()));
+    reply.field("id").bulk(node.id.as_bytes());
+    for &(name, port) in ports {
+        reply.field(name).count(port.into());
     }
+    reply.field("ip").text(&endpoint.host);
+    let host = host_for(cx.config, node).unwrap_or_default();
+    reply.field("endpoint").text(host);
+    if let Some(hostname) = hostname {
+        reply.field("hostname").text(hostname);
+    }
+    let role = node.primary.map_or("master", |_| "replica");
+    reply.field("role").text(role);
+    reply.field("replication-offset").integer(offset as i64);
+    reply.field("health").text(health);
 }
 
 fn shards(cx: &mut Context, _: Args) -> Result {
@@ -175,13 +161,13 @@ fn shards(cx: &mut Context, _: Args) -> Result {
     for head in roster.nodes.values().filter(is_head) {
         let ranges = head.slots.ranges();
         cx.reply.map(2);
-        cx.reply.text("slots");
-        cx.reply.array(2 * ranges.len());
+        cx.reply.field("slots").array(2 * ranges.len());
         for end in ranges.iter().flat_map(|it| [*it.start(), *it.end()]) {
             cx.reply.count(end.into());
         }
-        cx.reply.text("nodes");
-        cx.reply.array(1 + roster.replicas_of(head.id).count());
+        cx.reply
+            .field("nodes")
+            .array(1 + roster.replicas_of(head.id).count());
         for node in [head].into_iter().chain(roster.replicas_of(head.id)) {
             write_member(cx, roster, node);
         }
@@ -200,16 +186,13 @@ fn links(cx: &mut Context, _: Args) -> Result {
     for (id, way, facts) in links {
         let backlog = facts.backlog_bytes.load(Relaxed);
         cx.reply.map(6);
-        for word in ["direction", way, "node", &id.to_string(), "create-time"] {
-            cx.reply.text(word);
-        }
-        cx.reply.integer(facts.created_at);
-        cx.reply.text("events");
-        cx.reply.text(if backlog > 0 { "rw" } else { "r" });
-        for name in ["send-buffer-allocated", "send-buffer-used"] {
-            cx.reply.text(name);
-            cx.reply.count(backlog);
-        }
+        cx.reply.field("direction").text(way);
+        cx.reply.field("node").bulk(id.as_bytes());
+        cx.reply.field("create-time").integer(facts.created_at);
+        let events = if backlog > 0 { "rw" } else { "r" };
+        cx.reply.field("events").text(events);
+        cx.reply.field("send-buffer-allocated").count(backlog);
+        cx.reply.field("send-buffer-used").count(backlog);
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ mod search;
 
 use self::query::{Form, radius_keys};
 use super::prelude::*;
+use crate::value::SortedSet;
 use crate::value::geo::Point;
-use crate::value::{Limits, SortedSet};
 
 fn geoadd(cx: &mut Context, mut args: Args) -> Result {
     let key = args.bytes()?;
@@ -30,7 +30,7 @@ fn geoadd(cx: &mut Context, mut args: Args) -> Result {
     while !args.is_empty() {
         places.push((notation::point(&mut args)?.score(), args.bytes()?));
     }
-    let limits = Limits::from(&**cx.config);
+    let limits = cx.config.limits();
     let set = cx.db.write_or_create(key, SortedSet::default)?;
     let (mut added, mut moved) = (0, 0);
     for (score, member) in places {

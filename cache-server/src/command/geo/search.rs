@@ -2,9 +2,10 @@
 
 use super::notation;
 use super::query::{Form, Order, Query};
+use crate::command::collection::members::store_result;
 use crate::command::prelude::*;
 use crate::value::geo::Point;
-use crate::value::{Cut, Direction, Element, Limits, SortedSet};
+use crate::value::{Cut, Direction, Element, SortedSet};
 
 struct Match<'a> {
     member: Element<'a>,
@@ -24,7 +25,7 @@ pub fn search(cx: &mut Context, mut args: Args, form: Form) -> Result {
         reply(cx.reply, &matches, &query);
         return Ok(());
     };
-    let (mut result, limits) = (SortedSet::default(), Limits::from(&**cx.config));
+    let (mut result, limits) = (SortedSet::default(), cx.config.limits());
     for found in matches {
         let score = if query.store_distance {
             found.distance
@@ -33,17 +34,11 @@ pub fn search(cx: &mut Context, mut args: Args, form: Form) -> Result {
         };
         result.insert(&found.member, score, &limits);
     }
-    cx.reply.count(result.len());
-    if result.is_empty() {
-        cx.db.delete(destination);
-    } else {
-        let event = match form {
-            Form::SearchStore => "geosearchstore",
-            _ => "georadiusstore",
-        };
-        cx.db.insert(destination, result, Ttl::Clear);
-        cx.db.changed(destination, Event::zset(event));
-    }
+    let event = match form {
+        Form::SearchStore => "geosearchstore",
+        _ => "georadiusstore",
+    };
+    store_result(cx, destination, result, Event::zset(event));
     Ok(())
 }
 

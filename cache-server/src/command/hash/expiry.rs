@@ -5,10 +5,11 @@
 use smallvec::SmallVec;
 
 use super::options::{Access, AccessOptions, Condition, field_deadline, only_fields};
+use super::read::read_fields;
 use crate::command::expiry::Unit;
 use crate::command::prelude::*;
 use crate::number::print_integer;
-use crate::value::{Hash, Limits};
+use crate::value::Hash;
 
 const NO_FIELD: i64 = -2;
 const NO_DEADLINE: i64 = -1;
@@ -180,7 +181,7 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result {
         _ => Change::Persist,
     };
     // To the fill guard this is a read.
-    super::read_fields(&mut cx.db, key, options.fields, |_| Ok(()))?;
+    read_fields(&mut cx.db, key, options.fields, |_| Ok(()))?;
     change_fields(cx, key, options.fields, change, |reply, hash, field| {
         reply_and_pick(reply, hash, field) && options.ttl.is_some()
     })
@@ -204,7 +205,7 @@ fn hsetex(cx: &mut Context, mut args: Args) -> Result {
         Some(Ttl::At(deadline)) => Some((deadline, Change::for_deadline(deadline, &cx.db))),
         _ => None,
     };
-    let limits = Limits::from(&**cx.config);
+    let limits = cx.config.limits();
     let hash = cx.db.write_or_create(key, Hash::default)?;
     for pair in pairs.chunks(2) {
         match options.ttl {

@@ -2,19 +2,21 @@
 
 mod expiry;
 mod options;
+mod read;
 
-use super::member_scan::{Item, scan_members};
+use super::collection::members::remove_members;
+use super::collection::sample::Sample;
+use super::collection::scan::{Item, scan_members};
 use super::prelude::*;
-use super::sample::Sample;
 use crate::number::{LongDouble, parse_i64, print_integer};
-use crate::value::{Hash, Limits};
+use crate::value::Hash;
 
 fn set_fields(cx: &mut Context, mut args: Args, name: &str) -> Result<usize> {
     let (key, pairs) = (args.bytes()?, args.rest());
     if pairs.len() % 2 == 1 {
         return Err(Error::arity(name));
     }
-    let limits = Limits::from(&**cx.config);
+    let limits = cx.config.limits();
     let hash = cx.db.write_or_create(key, Hash::default)?;
     let added = hash.insert_pairs(pairs, &limits);
     cx.db.changed(key, Event::hash("hset"));
@@ -38,78 +40,21 @@ fn hsetnx(cx: &mut Context, mut args: Args) -> Result {
     let hash = cx.db.write_or_create(key, Hash::default)?;
     let is_new = hash.get(field).is_none();
     if is_new {
-        hash.insert(field, value, &Limits::from(&**cx.config));
+        hash.insert(field, value, &cx.config.limits());
         cx.db.changed(key, Event::hash("hset"));
     }
     cx.reply.count(is_new.into());
     Ok(())
 }
 
-/// Shows `visit` the value of each field in turn, and tells the fill guard if the hash lacks one.
-fn read_fields(
-    db: &mut Db,
-    key: &[u8],
-    fields: &[&[u8]],
-    mut visit: impl FnMut(Option<&[u8]>) -> Result,
-) -> Result {
-    let (hash, mut lacks_one) = (db.read::<Hash>(key)?, false);
-    for field in fields {
-        let value = hash.and_then(|hash| hash.get(field));
-        lacks_one |= hash.is_some() && value.is_none();
-        visit(value.as_deref())?;
-    }
-    if lacks_one {
-        db.note_missing_field(key);
-    }
-    Ok(())
-}
-
-fn hget(cx: &mut Context, mut args: Args) -> Result {
-    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
-        cx.reply.bulk_or_null(value);
-        Ok(())
-    })
-}
-
-fn hmget(cx: &mut Context, mut args: Args) -> Result {
-    cx.reply.array(args.len() - 1);
-    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
-        cx.reply.bulk_or_null(value);
-        cx.reply.check_size()
-    })
-}
-
-fn hdel(cx: &mut Context, mut args: Args) -> Result {
-    let (key, fields) = (args.bytes()?, args.rest());
-    let removed = match cx.db.write::<Hash>(key)? {
-        Some(hash) => fields.iter().filter(|field| hash.remove(field)).count(),
-        None => 0,
-    };
-    if removed > 0 {
-        cx.db.changed(key, Event::hash("hdel"));
-    }
-    cx.reply.count(removed);
-    Ok(())
+fn hdel(cx: &mut Context, args: Args) -> Result {
+    remove_members(cx, args, Hash::remove, Event::hash("hdel"))
 }
 
 fn hlen(cx: &mut Context, mut args: Args) -> Result {
     let hash = cx.db.read::<Hash>(args.bytes()?)?;
     cx.reply.count(hash.map_or(0, Hash::len));
     Ok(())
-}
-
-fn hstrlen(cx: &mut Context, mut args: Args) -> Result {
-    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
-        cx.reply.count(value.unwrap_or_default().len());
-        Ok(())
-    })
-}
-
-fn hexists(cx: &mut Context, mut args: Args) -> Result {
-    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
-        cx.reply.count(value.is_some().into());
-        Ok(())
-    })
 }
 
 fn list<const FIELDS: bool, const VALUES: bool>(cx: &mut Context, mut args: Args) -> Result {
@@ -137,7 +82,7 @@ fn hincrby(cx: &mut Context, mut args: Args) -> Result {
     let old = hash.get(field).map_or(Some(0), |value| parse_i64(&value));
     let old = old.ok_or(Error::new("ERR hash value is not an integer"))?;
     let new = old.checked_add(increment).ok_or(Error::OVERFLOW)?;
-    hash.insert_keeping_deadline(field, &print_integer(new), &Limits::from(&**cx.config));
+    hash.insert_keeping_deadline(field, &print_integer(new), &cx.config.limits());
     cx.db.changed(key, Event::hash("hincrby"));
     cx.reply.integer(new);
     Ok(())
@@ -153,7 +98,7 @@ fn hincrbyfloat(cx: &mut Context, mut args: Args) -> Result {
     let old = LongDouble::parse(hash.get(field).as_deref().unwrap_or(b"0"));
     let old = old.ok_or(Error::new("ERR hash value is not a float"))?;
     let new = old.checked_add(increment).ok_or(Error::NOT_FINITE)?.print();
-    hash.insert_keeping_deadline(field, &new, &Limits::from(&**cx.config));
+    hash.insert_keeping_deadline(field, &new, &cx.config.limits());
     // The sum is logged, as a replica might round differently. HSET suits the oldest replicas.
     if hash.deadline(field).is_some() {
         cx.db
@@ -202,11 +147,11 @@ pub fn commands() -> Vec<Command> {
         Command::new("hincrby", 4, grows, hincrby).key(RW | ACCESS | UPDATE),
         Command::new("hincrbyfloat", 4, grows, hincrbyfloat).key(RW | ACCESS | UPDATE),
         Command::new("hdel", -3, WRITE | FAST, hdel).key(RW | DELETE),
-        Command::new("hget", 3, READONLY | FAST, hget).key(RO | ACCESS),
-        Command::new("hmget", -3, READONLY | FAST, hmget).key(RO | ACCESS),
+        Command::new("hget", 3, READONLY | FAST, read::hget).key(RO | ACCESS),
+        Command::new("hmget", -3, READONLY | FAST, read::hmget).key(RO | ACCESS),
         Command::new("hlen", 2, READONLY | FAST, hlen).key(RO),
-        Command::new("hstrlen", 3, READONLY | FAST, hstrlen).key(RO),
-        Command::new("hexists", 3, READONLY | FAST, hexists).key(RO),
+        Command::new("hstrlen", 3, READONLY | FAST, read::hstrlen).key(RO),
+        Command::new("hexists", 3, READONLY | FAST, read::hexists).key(RO),
         Command::new("hgetall", 2, READONLY, list::<true, true>).key(RO | ACCESS),
         Command::new("hkeys", 2, READONLY, list::<true, false>).key(RO | ACCESS),
         Command::new("hvals", 2, READONLY, list::<false, true>).key(RO | ACCESS),

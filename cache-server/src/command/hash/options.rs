@@ -1,7 +1,7 @@
 //! The arguments of the commands that name hash fields after a FIELDS keyword.
 
+use crate::command::collection::counts::{at_least, short_count};
 use crate::command::expiry::{Unit, deadline};
-use crate::command::key_count::{at_least, short_count};
 use crate::command::prelude::*;
 
 pub type Fields<'a> = &'a [&'a [u8]];
@@ -132,7 +132,7 @@ impl<'a> AccessOptions<'a> {
             Access::Set => (2, ("keepttl", Ttl::Keep)),
         };
         while let (Some(argument), Some(word)) = (args.peek(), args.keyword()) {
-            match (&*word, time_unit(&word)) {
+            match (&*word, Unit::of_option(&word)) {
                 ("fields", _) if fields.is_some() => return Err(repeated_fields()),
                 ("fields", _) if args.len() < 2 => return Err(Error::arity(&command_name(&args))),
                 ("fields", _) => {
@@ -169,15 +169,5 @@ impl<'a> AccessOptions<'a> {
             fields_exist,
             key_exists,
         })
-    }
-}
-
-fn time_unit(word: &str) -> Option<Unit> {
-    match word {
-        "ex" => Some(Unit::Seconds),
-        "px" => Some(Unit::Millis),
-        "exat" => Some(Unit::UnixSeconds),
-        "pxat" => Some(Unit::UnixMillis),
-        _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::report::Report;
+use crate::command::fields::Report;
 use crate::engine::Context;
 use crate::replication::{Link, Primary, Stage};
 use crate::standing::Condition;
@@ -75,7 +75,7 @@ pub fn syncs(cx: &Context, out: &mut Report) {
 fn link(cx: &Context, primary: &Primary, out: &mut Report) {
     let (is_up, config) = (primary.link == Link::Up, &cx.config);
     // Sentinel promotes the highest offset, which data that no stream describes must not claim.
-    let position = cx.server.keyspace.effects.history(|it| it.position());
+    let position = cx.server.keyspace.effects.position();
     let offset = position.map_or(0, |position| position.offset);
     out.field("master_host", &primary.address.host);
     out.field("master_port", primary.address.port);

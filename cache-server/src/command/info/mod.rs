@@ -1,20 +1,17 @@
 //! INFO, with Redis's names for whatever means the same here.
 
 mod durability;
-mod report;
 
 use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::fields::Report;
 use super::prelude::*;
-use crate::REDIS_VERSION;
 use crate::clients::{Marks, Topic};
 use crate::engine::unix_nanos;
 use crate::stats::{CommandStat, Stat};
+use crate::{OWN_VERSION, REDIS_VERSION};
 use durability::{persistence, replication, syncs};
-use report::Report;
-
-pub const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The unit of CPU times in `/proc`.
 const CLOCK_TICKS_PER_SECOND: f64 = 100.0;
@@ -43,9 +40,7 @@ const SENTINEL_SECTIONS: [Section; 5] = [
     ("Clients", true, clients),
     ("Stats", true, stats),
     ("CPU", true, cpu),
-    ("Sentinel", true, |cx, out| {
-        super::sentinel::info_fields(cx, |name, value| out.field(name, value))
-    }),
+    ("Sentinel", true, super::sentinel::info_fields),
 ];
 
 fn server(cx: &Context, out: &mut Report) {

@@ -2,8 +2,8 @@
 
 mod pop;
 
-use super::indexes::{existing_index, index_range};
-use super::key_count::at_least;
+use super::collection::counts::at_least;
+use super::collection::indexes::{existing_index, index_range};
 use super::prelude::*;
 use crate::value::{Direction, End, List};
 

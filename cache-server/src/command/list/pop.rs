@@ -2,18 +2,10 @@
 
 use smallvec::SmallVec;
 
-use crate::command::key_count::MultiPop;
+use crate::command::collection::pop::{Side, blocking_multi_pop, blocking_pop, multi_pop};
 use crate::command::prelude::*;
 use crate::number::print_integer;
 use crate::value::{Direction, End, List};
-
-fn parse_end(args: &mut Args) -> Result<End> {
-    match args.keyword().as_deref() {
-        Some("left") => Ok(End::Front),
-        Some("right") => Ok(End::Back),
-        _ => Err(Error::SYNTAX),
-    }
-}
 
 fn end_name(end: End) -> &'static [u8] {
     match end {
@@ -73,53 +65,34 @@ fn pop(cx: &mut Context, mut args: Args, end: End) -> Result {
     Ok(())
 }
 
-/// Pops one element, or an array of `count`, from the first of `keys` that exists, and replies
-/// with that key too. Returns whether there was one.
-fn pop_first(cx: &mut Context, keys: &[&[u8]], end: End, count: Option<usize>) -> Result<bool> {
-    let name = pop_name(end);
-    for key in keys {
+impl Side for End {
+    const TYPE_NAME: &str = "list";
+
+    fn parse(args: &mut Args) -> Result<Self> {
+        match args.keyword().as_deref() {
+            Some("left") => Ok(End::Front),
+            Some("right") => Ok(End::Back),
+            _ => Err(Error::SYNTAX),
+        }
+    }
+
+    fn pop_with_key(self, cx: &mut Context, key: &[u8], count: Option<usize>) -> Result<bool> {
         let Some(list) = cx.db.write::<List>(key)? else {
-            continue;
+            return Ok(false);
         };
+        let name = pop_name(self);
         cx.reply.array(2);
         cx.reply.bulk(key);
         if let Some(count) = count {
-            let count = pop_many(cx.reply, list, end, count);
+            let count = pop_many(cx.reply, list, self, count);
             cx.db.log_as(&[name.as_bytes(), key, &print_integer(count)]);
         } else {
-            list.pop(end, |element| cx.reply.bulk(element));
+            list.pop(self, |element| cx.reply.bulk(element));
             cx.db.log_as(&[name.as_bytes(), key]);
         }
         cx.db.changed(key, Event::list(name));
-        return Ok(true);
+        Ok(true)
     }
-    Ok(false)
-}
-
-fn blocking_pop(cx: &mut Context, mut args: Args, end: End) -> Result {
-    let keys = args.take(args.len() - 1)?;
-    let timeout = args.timeout_seconds()?;
-    if pop_first(cx, keys, end, None)? {
-        return Ok(());
-    }
-    cx.block(Wait::new(keys, "list", timeout))
-}
-
-fn lmpop(cx: &mut Context, args: Args) -> Result {
-    let pop = MultiPop::parse(args, parse_end)?;
-    if !pop_first(cx, pop.keys, pop.side, Some(pop.count))? {
-        cx.reply.null_array();
-    }
-    Ok(())
-}
-
-fn blmpop(cx: &mut Context, mut args: Args) -> Result {
-    let timeout = args.timeout_seconds();
-    let (pop, timeout) = (MultiPop::parse(args, parse_end)?, timeout?);
-    if pop_first(cx, pop.keys, pop.side, Some(pop.count))? {
-        return Ok(());
-    }
-    cx.block(Wait::new(pop.keys, "list", timeout))
 }
 
 struct Move<'a> {
@@ -134,7 +107,7 @@ impl<'a> Move<'a> {
     fn parse(args: &mut Args<'a>, has_ends: bool) -> Result<Self> {
         let (source, destination) = (args.bytes()?, args.bytes()?);
         let (from, to) = if has_ends {
-            (parse_end(args)?, parse_end(args)?)
+            (End::parse(args)?, End::parse(args)?)
         } else {
             (End::Back, End::Front)
         };
@@ -201,8 +174,9 @@ pub fn commands() -> Vec<Command> {
         popper("rpop", |cx, args| pop(cx, args, End::Back)),
         waiter("blpop", |cx, args| blocking_pop(cx, args, End::Front)),
         waiter("brpop", |cx, args| blocking_pop(cx, args, End::Back)),
-        Command::new("lmpop", -4, WRITE, lmpop).counted_keys(1, taken),
-        Command::new("blmpop", -5, WRITE | BLOCKING, blmpop).counted_keys(2, taken),
+        Command::new("lmpop", -4, WRITE, multi_pop::<End>).counted_keys(1, taken),
+        Command::new("blmpop", -5, WRITE | BLOCKING, blocking_multi_pop::<End>)
+            .counted_keys(2, taken),
         mover("lmove", 5, WRITE, plain_move::<true>),
         mover("rpoplpush", 3, WRITE, plain_move::<false>),
         mover("blmove", 6, WRITE | BLOCKING, blocking_move::<true>),

@@ -1,7 +1,7 @@
 //! EVAL, EVALSHA and SCRIPT.
 
 use super::run::{self, Language, Request};
-use super::{flush_mode, runners};
+use super::syntax::{flush_mode, key_count, runners};
 use crate::command::prelude::*;
 use crate::script::{Retention, ScriptCache, Sha, digest};
 
@@ -41,7 +41,7 @@ fn run_script(
     body: Option<&[u8]>,
     read_only: bool,
 ) -> Result {
-    let key_count = run::key_count(argv, Error::NOT_INTEGER)?;
+    let key_count = key_count(argv, Error::NOT_INTEGER)?;
     with_cache(cx, |cx, cache| {
         if let Some(body) = body {
             (cache.add(sha, body, Retention::WhileRecent)).map_err(Error::new)?;

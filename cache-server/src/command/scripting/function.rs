@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::run::{self, Language, Request};
-use super::{flush_mode, runners};
+use super::syntax::{flush_mode, key_count, runners};
 use crate::command::prelude::*;
 use crate::engine::unix_nanos;
 use crate::script::{Libraries, Library, OnConflict};
@@ -21,7 +21,7 @@ fn fcall<const READ_ONLY: bool>(cx: &mut Context, args: Args) -> Result {
         flags: Some(function.flags),
         read_only: READ_ONLY,
         argv,
-        key_count: run::key_count(argv, Error::fixed("ERR Bad number of keys provided"))?,
+        key_count: key_count(argv, Error::fixed("ERR Bad number of keys provided"))?,
     };
     let result = run::run(cx, interpreter, &request);
     libraries.report(&scripts.gauges);
@@ -107,24 +107,21 @@ fn list(cx: &mut Context, mut args: Args) -> Result {
 
 fn describe(reply: &mut Reply, library: &Library, with_code: bool) {
     reply.map(3 + usize::from(with_code));
-    for text in ["library_name", &library.name, "engine", "LUA", "functions"] {
-        reply.text(text);
-    }
-    reply.array(library.functions.len());
+    reply.field("library_name").text(&library.name);
+    reply.field("engine").text("LUA");
+    reply.field("functions").array(library.functions.len());
     for function in &library.functions {
         reply.map(3);
-        for text in ["name", &function.name, "description"] {
-            reply.text(text);
-        }
-        reply.bulk_or_null(function.description.as_deref());
+        reply.field("name").text(&function.name);
+        let description = function.description.as_deref();
+        reply.field("description").bulk_or_null(description);
         reply.text("flags");
         let flags = function.flags.names();
         reply.set(flags.len());
         flags.iter().for_each(|flag| reply.simple(flag));
     }
     if with_code {
-        reply.text("library_code");
-        reply.bulk(&library.code);
+        reply.field("library_code").bulk(&library.code);
     }
 }
 
@@ -136,28 +133,25 @@ fn stats(cx: &mut Context, _: Args) -> Result {
     match &*scripts.busy.lock() {
         None => reply.null(),
         Some(script) => {
+            let name = script
+                .function
+                .as_ref()
+                .ok_or(Language::Eval.busy_error())?;
             reply.map(3);
-            reply.text("name");
-            reply.text(
-                script
-                    .function
-                    .as_ref()
-                    .ok_or(Language::Eval.busy_error())?,
-            );
-            reply.text("command");
-            reply.bulks(&script.argv);
-            reply.text("duration_ms");
-            reply.integer(unix_nanos() / 1_000_000 - script.started_ms);
+            reply.field("name").text(name);
+            reply.field("command").bulks(&script.argv);
+            let ran_ms = unix_nanos() / 1_000_000 - script.started_ms;
+            reply.field("duration_ms").integer(ran_ms);
         }
     }
-    reply.text("engines");
-    reply.map(1);
-    reply.text("LUA");
-    reply.map(2);
-    reply.text("libraries_count");
-    reply.count(scripts.gauges.libraries.load(Relaxed));
-    reply.text("functions_count");
-    reply.count(scripts.gauges.functions.load(Relaxed));
+    reply.field("engines").map(1);
+    reply.field("LUA").map(2);
+    reply
+        .field("libraries_count")
+        .count(scripts.gauges.libraries.load(Relaxed));
+    reply
+        .field("functions_count")
+        .count(scripts.gauges.functions.load(Relaxed));
     Ok(())
 }
 

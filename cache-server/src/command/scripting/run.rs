@@ -41,18 +41,6 @@ pub struct Request<'a> {
     pub key_count: usize,
 }
 
-/// Checks the number of keys in `argv`, which follows the script.
-pub fn key_count(argv: &[&[u8]], not_a_number: Error) -> Result<usize> {
-    let count = integer(argv[2]).map_err(|_| not_a_number)?;
-    match usize::try_from(count) {
-        Ok(count) if count <= argv.len() - 3 => Ok(count),
-        Ok(_) => Err(Error::fixed(
-            "ERR Number of keys can't be greater than number of args",
-        )),
-        Err(_) => Err(Error::fixed("ERR Number of keys can't be negative")),
-    }
-}
-
 /// A script that declares its flags is refused before it starts, or not at all.
 fn check_flags(cx: &Context, request: &Request) -> Result {
     match request.flags {
@@ -74,7 +62,7 @@ fn check_flags(cx: &Context, request: &Request) -> Result {
 pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -> Result {
     check_flags(cx, request)?;
     // Monitors see the script before its commands.
-    gate::announce(cx, "", request.argv);
+    cx.announce("", request.argv);
     let (keys, arguments) = request.argv[3..].split_at(request.key_count);
     let invocation = Invocation {
         code: request.code,

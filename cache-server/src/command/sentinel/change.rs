@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{NO_SUCH_GROUP, sentinel, text};
+use super::arguments::{NO_SUCH_GROUP, sentinel, text};
 use crate::command::configuration::user_lines;
 use crate::command::prelude::*;
 use crate::glob;
@@ -157,8 +157,7 @@ fn config_get(cx: &mut Context, patterns: &[&[u8]]) -> Result {
     });
     cx.reply.map(options.len());
     for (name, value) in options {
-        cx.reply.text(name);
-        cx.reply.text(&value);
+        cx.reply.field(name).text(&value);
     }
     Ok(())
 }

@@ -1,18 +1,15 @@
 //! The commands of Sentinel mode, which has a table of its own.
 
+mod arguments;
 mod change;
 mod views;
 
-use std::sync::Arc;
-
 use crate::command::prelude::*;
 use crate::engine::Commands;
-use crate::sentinel::Sentinel;
 use crate::sentinel::machine::{Hello, Place, Question, is_id, parse_epoch};
+use arguments::{sentinel, text};
 
 pub use views::info_fields;
-
-const NO_SUCH_GROUP: Error = Error::fixed("ERR No such master with that name");
 
 /// What a Sentinel has in common with a server.
 const BORROWED: [&str; 14] = [
@@ -35,15 +32,6 @@ const BORROWED: [&str; 14] = [
 pub fn table(server_rows: impl Iterator<Item = Command>) -> Commands {
     let borrowed = server_rows.filter(|row| BORROWED.contains(&row.name));
     Commands::new(borrowed.chain(commands()).collect())
-}
-
-fn sentinel<'a>(cx: &Context<'a>) -> &'a Arc<Sentinel> {
-    let sentinel = cx.server.sentinel.get();
-    sentinel.expect("only a Sentinel has these commands")
-}
-
-fn text<'a>(args: &mut Args<'a>) -> Result<&'a str> {
-    str::from_utf8(args.bytes()?).or(Err(Error::fixed("ERR argument must be valid UTF-8")))
 }
 
 fn is_master_down_by_addr(cx: &mut Context, mut args: Args) -> Result {

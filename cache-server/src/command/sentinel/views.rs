@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::{NO_SUCH_GROUP, sentinel, text};
+use super::arguments::{NO_SUCH_GROUP, sentinel, text};
+use crate::command::fields::Report;
 use crate::command::prelude::*;
 use crate::sentinel::machine::{Group, Move, Own, Server, Stage, USUAL_PRIORITY, Who};
 
@@ -16,8 +17,7 @@ impl Fields {
 
     fn write(self, reply: &mut Reply) {
         for (name, value) in self.0 {
-            reply.text(name);
-            reply.text(&value);
+            reply.field(name).text(&value);
         }
     }
 }
@@ -261,26 +261,25 @@ pub fn pending_scripts(cx: &mut Context, _: Args) -> Result {
         out.add(span_name, span.as_millis());
         out.add("retry-num", job.tries);
         cx.reply.map(1 + out.0.len());
-        cx.reply.text("argv");
-        cx.reply.bulks(&job.words);
+        cx.reply.field("argv").bulks(&job.words);
         out.write(cx.reply);
     }
     Ok(())
 }
 
 /// The Sentinel section of INFO.
-pub fn info_fields(cx: &Context, mut field: impl FnMut(&str, &dyn std::fmt::Display)) {
+pub fn info_fields(cx: &Context, out: &mut Report) {
     let sentinel = sentinel(cx);
     let jobs = sentinel.scripts.jobs();
     let running = jobs.iter().filter(|job| job.pid.is_some()).count();
     sentinel.read(|machine| {
         let own = &machine.own;
         let tilted_for = own.tilted_at.map(|then| own.since(then) as i64 / 1000);
-        field("sentinel_masters", &machine.groups.len());
-        field("sentinel_tilt", &u8::from(tilted_for.is_some()));
-        field("sentinel_tilt_since_seconds", &tilted_for.unwrap_or(-1));
-        field("sentinel_running_scripts", &running);
-        field("sentinel_scripts_queue_length", &jobs.len());
+        out.field("sentinel_masters", machine.groups.len());
+        out.field("sentinel_tilt", u8::from(tilted_for.is_some()));
+        out.field("sentinel_tilt_since_seconds", tilted_for.unwrap_or(-1));
+        out.field("sentinel_running_scripts", running);
+        out.field("sentinel_scripts_queue_length", jobs.len());
         for (index, (name, group)) in machine.groups.iter().enumerate() {
             let status = match (group.agreed_down_since, group.primary.contact.down_since) {
                 (Some(_), _) => "odown",
@@ -293,7 +292,7 @@ pub fn info_fields(cx: &Context, mut field: impl FnMut(&str, &dyn std::fmt::Disp
                 "name={name},status={status},address={}:{},slaves={replicas},sentinels={sentinels}",
                 place.host, place.port
             );
-            field(&format!("master{index}"), &line);
+            out.field(format_args!("master{index}"), line);
         }
     });
 }

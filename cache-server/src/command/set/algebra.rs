@@ -2,9 +2,10 @@
 
 use foldhash::{HashSet, HashSetExt};
 
-use crate::command::key_count::{cardinality_limit, key_count};
+use crate::command::collection::counts::{cardinality_limit, key_count};
+use crate::command::collection::members::store_result;
 use crate::command::prelude::*;
-use crate::value::{Element, Limits, Set};
+use crate::value::{Element, Set};
 
 #[derive(Clone, Copy)]
 enum Operation {
@@ -85,14 +86,8 @@ fn store(cx: &mut Context, mut args: Args, operation: Operation) -> Result {
     let mut members = Vec::new();
     let sets = cx.db.read_many::<Set>(args.rest())?;
     operation.run(sets, |member| members.push(member));
-    let result = Set::from_distinct(&members, &Limits::from(&**cx.config));
-    cx.reply.count(result.len());
-    if result.is_empty() {
-        cx.db.delete(destination);
-    } else {
-        cx.db.insert(destination, result, Ttl::Clear);
-        cx.db.changed(destination, operation.store_event());
-    }
+    let result = Set::from_distinct(&members, &cx.config.limits());
+    store_result(cx, destination, result, operation.store_event());
     Ok(())
 }
 

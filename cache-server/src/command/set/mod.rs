@@ -2,14 +2,15 @@
 
 mod algebra;
 
-use super::member_scan::scan_members;
+use super::collection::members::remove_members;
+use super::collection::sample::Sample;
+use super::collection::scan::scan_members;
 use super::prelude::*;
-use super::sample::Sample;
-use crate::value::{Limits, Set};
+use crate::value::Set;
 
 fn sadd(cx: &mut Context, mut args: Args) -> Result {
     let (key, members) = (args.bytes()?, args.rest().iter());
-    let limits = Limits::from(&**cx.config);
+    let limits = cx.config.limits();
     let set = cx.db.write_or_create(key, Set::default)?;
     let added = members.filter(|member| set.insert(member, &limits)).count();
     if added > 0 {
@@ -19,17 +20,8 @@ fn sadd(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
-fn srem(cx: &mut Context, mut args: Args) -> Result {
-    let (key, members) = (args.bytes()?, args.rest());
-    let removed = match cx.db.write::<Set>(key)? {
-        Some(set) => members.iter().filter(|member| set.remove(member)).count(),
-        None => 0,
-    };
-    if removed > 0 {
-        cx.db.changed(key, Event::set("srem"));
-    }
-    cx.reply.count(removed);
-    Ok(())
+fn srem(cx: &mut Context, args: Args) -> Result {
+    remove_members(cx, args, Set::remove, Event::set("srem"))
 }
 
 fn smove(cx: &mut Context, mut args: Args) -> Result {
@@ -48,7 +40,7 @@ fn smove(cx: &mut Context, mut args: Args) -> Result {
     if moved {
         cx.db.changed(source, Event::set("srem"));
         let set = cx.db.write_or_create(destination, Set::default)?;
-        if set.insert(member, &Limits::from(&**cx.config)) {
+        if set.insert(member, &cx.config.limits()) {
             cx.db.changed(destination, Event::set("sadd"));
         }
     }

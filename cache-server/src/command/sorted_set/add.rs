@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::command::prelude::*;
-use crate::value::{Limits, SortedSet};
+use crate::value::SortedSet;
 
 #[derive(Default)]
 struct Options {
@@ -74,7 +74,7 @@ fn add(cx: &mut Context, mut args: Args, increment: bool) -> Result {
         scores.push(float(pair[0])?);
     }
 
-    let limits = Limits::from(&**cx.config);
+    let limits = cx.config.limits();
     let mut missing = SortedSet::default();
     let set = if options.only_existing {
         cx.db.write::<SortedSet>(key)?.unwrap_or(&mut missing)

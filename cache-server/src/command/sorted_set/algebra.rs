@@ -2,11 +2,12 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
-use super::results::{self, Layout};
-use crate::command::key_count::cardinality_limit;
+use super::layout::Layout;
+use crate::command::collection::counts::cardinality_limit;
+use crate::command::collection::members::store_result;
 use crate::command::prelude::*;
 use crate::number::parse_f64;
-use crate::value::{Element, Limits, Set, SortedSet};
+use crate::value::{Element, Set, SortedSet};
 
 type Scored<'a> = (Element<'a>, f64);
 
@@ -217,13 +218,13 @@ fn list(cx: &mut Context, args: Args, operation: Operation) -> Result {
 fn store(cx: &mut Context, mut args: Args, operation: Operation) -> Result {
     let destination = args.bytes()?;
     let members = Request::parse(&mut cx.db, args, operation, Output::Store)?.run();
-    let result = SortedSet::from_ordered(&members, &Limits::from(&**cx.config));
+    let result = SortedSet::from_ordered(&members, &cx.config.limits());
     let event = match operation {
         Operation::Intersection => "zinterstore",
         Operation::Union => "zunionstore",
         Operation::Difference => "zdiffstore",
     };
-    results::store(cx, destination, result, event);
+    store_result(cx, destination, result, Event::zset(event));
     Ok(())
 }
 

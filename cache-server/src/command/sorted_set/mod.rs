@@ -2,26 +2,18 @@
 
 mod add;
 mod algebra;
+mod layout;
 mod pop;
 mod range;
-mod results;
 
-use super::member_scan::{Item, scan_members};
+use super::collection::members::remove_members;
+use super::collection::sample::Sample;
+use super::collection::scan::{Item, scan_members};
 use super::prelude::*;
-use super::sample::Sample;
 use crate::value::SortedSet;
 
-fn zrem(cx: &mut Context, mut args: Args) -> Result {
-    let (key, members) = (args.bytes()?, args.rest());
-    let removed = match cx.db.write::<SortedSet>(key)? {
-        Some(set) => members.iter().filter(|member| set.remove(member)).count(),
-        None => 0,
-    };
-    if removed > 0 {
-        cx.db.changed(key, Event::zset("zrem"));
-    }
-    cx.reply.count(removed);
-    Ok(())
+fn zrem(cx: &mut Context, args: Args) -> Result {
+    remove_members(cx, args, SortedSet::remove, Event::zset("zrem"))
 }
 
 fn zcard(cx: &mut Context, mut args: Args) -> Result {

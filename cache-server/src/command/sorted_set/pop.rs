@@ -2,19 +2,11 @@
 
 use std::ops::Range;
 
-use super::results::Layout;
-use crate::command::key_count::MultiPop;
+use super::layout::Layout;
+use crate::command::collection::pop::{Side, blocking_multi_pop, blocking_pop, multi_pop};
 use crate::command::prelude::*;
 use crate::number::print_integer;
 use crate::value::{Direction, SortedSet};
-
-fn parse_direction(args: &mut Args) -> Result<Direction> {
-    match args.keyword().as_deref() {
-        Some("min") => Ok(Direction::Forward),
-        Some("max") => Ok(Direction::Backward),
-        _ => Err(Error::SYNTAX),
-    }
-}
 
 /// The name of both the plain command and its event.
 fn pop_name(direction: Direction) -> &'static str {
@@ -49,20 +41,23 @@ fn pop(cx: &mut Context, mut args: Args, direction: Direction) -> Result {
     Ok(())
 }
 
-/// Pops one member, or an array of `count`, from the first of `keys` that exists, and replies
-/// with that key too. Returns whether there was one.
-fn pop_first(
-    cx: &mut Context,
-    keys: &[&[u8]],
-    direction: Direction,
-    count: Option<usize>,
-) -> Result<bool> {
-    for key in keys {
+impl Side for Direction {
+    const TYPE_NAME: &str = "zset";
+
+    fn parse(args: &mut Args) -> Result<Self> {
+        match args.keyword().as_deref() {
+            Some("min") => Ok(Direction::Forward),
+            Some("max") => Ok(Direction::Backward),
+            _ => Err(Error::SYNTAX),
+        }
+    }
+
+    fn pop_with_key(self, cx: &mut Context, key: &[u8], count: Option<usize>) -> Result<bool> {
         let Some(set) = cx.db.write::<SortedSet>(key)? else {
-            continue;
+            return Ok(false);
         };
-        let ranks = first_ranks(set, direction, count.unwrap_or(1));
-        let members = set.range(ranks.clone(), direction);
+        let ranks = first_ranks(set, self, count.unwrap_or(1));
+        let members = set.range(ranks.clone(), self);
         cx.reply.array(if count.is_some() { 2 } else { 3 });
         cx.reply.bulk(key);
         if count.is_some() {
@@ -73,38 +68,13 @@ fn pop_first(
                 cx.reply.double(score);
             }
         }
-        let (name, popped) = (pop_name(direction), print_integer(ranks.len()));
+        let name = pop_name(self);
+        let popped = print_integer(ranks.len());
         set.remove_range(ranks);
         cx.db.log_as(&[name.as_bytes(), key, &popped]);
         cx.db.changed(key, Event::zset(name));
-        return Ok(true);
+        Ok(true)
     }
-    Ok(false)
-}
-
-fn blocking_pop(cx: &mut Context, mut args: Args, direction: Direction) -> Result {
-    let (keys, timeout) = (args.take(args.len() - 1)?, args.timeout_seconds()?);
-    if pop_first(cx, keys, direction, None)? {
-        return Ok(());
-    }
-    cx.block(Wait::new(keys, "zset", timeout))
-}
-
-fn zmpop(cx: &mut Context, args: Args) -> Result {
-    let pop = MultiPop::parse(args, parse_direction)?;
-    if !pop_first(cx, pop.keys, pop.side, Some(pop.count))? {
-        cx.reply.null_array();
-    }
-    Ok(())
-}
-
-fn bzmpop(cx: &mut Context, mut args: Args) -> Result {
-    let timeout = args.timeout_seconds();
-    let (pop, timeout) = (MultiPop::parse(args, parse_direction)?, timeout?);
-    if pop_first(cx, pop.keys, pop.side, Some(pop.count))? {
-        return Ok(());
-    }
-    cx.block(Wait::new(pop.keys, "zset", timeout))
 }
 
 pub fn commands() -> Vec<Command> {
@@ -119,7 +89,13 @@ pub fn commands() -> Vec<Command> {
         popper("zpopmax", |cx, args| pop(cx, args, Backward)),
         waiter("bzpopmin", |cx, args| blocking_pop(cx, args, Forward)),
         waiter("bzpopmax", |cx, args| blocking_pop(cx, args, Backward)),
-        Command::new("zmpop", -4, WRITE, zmpop).counted_keys(1, taken),
-        Command::new("bzmpop", -5, WRITE | BLOCKING, bzmpop).counted_keys(2, taken),
+        Command::new("zmpop", -4, WRITE, multi_pop::<Direction>).counted_keys(1, taken),
+        Command::new(
+            "bzmpop",
+            -5,
+            WRITE | BLOCKING,
+            blocking_multi_pop::<Direction>,
+        )
+        .counted_keys(2, taken),
     ]
 }

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::results::{self, Layout};
-use crate::command::indexes::index_range;
+use super::layout::Layout;
+use crate::command::collection::indexes::index_range;
+use crate::command::collection::members::store_result;
 use crate::command::prelude::*;
 use crate::number::parse_f64_lenient;
-use crate::value::{Cut, Direction, Limits, SortedSet};
+use crate::value::{Cut, Direction, SortedSet};
 
 #[derive(Clone, Copy, PartialEq)]
 enum By {
@@ -159,8 +160,8 @@ fn zrangestore(cx: &mut Context, mut args: Args) -> Result {
         Some(set) => set.range(query.ranks(set), Direction::Forward).collect(),
         None => Vec::new(),
     };
-    let result = SortedSet::from_ordered(&members, &Limits::from(&**cx.config));
-    results::store(cx, destination, result, "zrangestore");
+    let result = SortedSet::from_ordered(&members, &cx.config.limits());
+    store_result(cx, destination, result, Event::zset("zrangestore"));
     Ok(())
 }
 

@@ -1,14 +1,11 @@
-//! XADD, and the commands that govern which IDs and messages it accepts.
-
-use std::borrow::Cow;
-
-use sha2::{Digest, Sha256};
+//! XADD, and XSETID, which governs the IDs that it accepts.
 
 use super::ids::{invalid_id, parse_id, reply_id};
+use super::producers::Sender;
 use super::trim::{TrimOptions, Trimming};
 use crate::command::prelude::*;
 use crate::number::parse_u64;
-use crate::value::{Limits, Producers, Stream, StreamId};
+use crate::value::{Limits, Stream, StreamId};
 
 const LARGEST_ENTRY_BYTES: usize = 1 << 30;
 
@@ -44,45 +41,6 @@ impl NewId {
         (id > last).then_some(id).ok_or(Error::new(
             "ERR The ID specified in XADD is equal or smaller than the target stream top item",
         ))
-    }
-}
-
-/// Who sends an entry, and its name for it. Without a name, the content serves.
-#[derive(Clone, Copy)]
-struct Sender<'a> {
-    producer: &'a [u8],
-    message: Option<&'a [u8]>,
-}
-
-impl<'a> Sender<'a> {
-    fn parse(word: &str, args: &mut Args<'a>) -> Result<Self> {
-        let mut non_empty = |what| match args.bytes()? {
-            [] => Err(Error::new(format!(
-                "ERR syntax error, {} requires a non-empty {what} ID",
-                word.to_uppercase()
-            ))),
-            name => Ok(name),
-        };
-        Ok(Sender {
-            producer: non_empty("producer")?,
-            message: (word == "idmp")
-                .then(|| non_empty("idempotent"))
-                .transpose()?,
-        })
-    }
-
-    fn message(&self, pairs: &[&[u8]]) -> Cow<'a, [u8]> {
-        if let Some(message) = self.message {
-            return message.into();
-        }
-        let mut pairs: Vec<_> = pairs.chunks(2).collect();
-        pairs.sort_unstable();
-        let mut digest = Sha256::new();
-        for text in pairs.into_iter().flatten() {
-            digest.update((text.len() as u64).to_le_bytes());
-            digest.update(text);
-        }
-        digest.finalize()[..16].to_vec().into()
     }
 }
 
@@ -143,7 +101,7 @@ impl<'a> Append<'a> {
 }
 
 fn xadd(cx: &mut Context, mut args: Args) -> Result {
-    let (limits, now_ms) = (Limits::from(&**cx.config), cx.db.now() as u64);
+    let (limits, now_ms) = (cx.config.limits(), cx.db.now() as u64);
     let key = args.bytes()?;
     let append = Append::parse(args, &limits, cx.db.caller.replays)?;
     if !append.may_create && cx.db.write::<Stream>(key)?.is_none() {
@@ -231,78 +189,10 @@ fn xsetid(cx: &mut Context, mut args: Args) -> Result {
     Ok(())
 }
 
-fn xidmprecord(cx: &mut Context, mut args: Args) -> Result {
-    let (key, producer, message) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    let (id, now_ms) = (parse_id(args.bytes()?)?, cx.db.now() as u64);
-    if producer.is_empty() {
-        return Err(Error::new("ERR producer ID must be non-empty"));
-    }
-    if message.is_empty() {
-        return Err(Error::new("ERR idempotent ID must be non-empty"));
-    }
-    let stream = cx.db.write::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?;
-    if stream.history().log.get(id).is_none() {
-        return Err(Error::new("ERR No such message in stream"));
-    }
-    match stream.producers_mut().find(producer, message, now_ms) {
-        Some(known) if known == id => {}
-        Some(_) => {
-            let message = "ERR IID already exists for this producer with a different stream ID";
-            return Err(Error::new(message));
-        }
-        None => {
-            stream.producers_mut().record(producer, message, id);
-            cx.db.mark_dirty();
-        }
-    }
-    cx.reply.ok();
-    Ok(())
-}
-
-fn xcfgset(cx: &mut Context, mut args: Args) -> Result {
-    let stream = cx.db.write::<Stream>(args.bytes()?)?;
-    let producers = stream.ok_or(Error::NO_SUCH_KEY)?.producers_mut();
-    if args.is_empty() {
-        return Err(Error::new("ERR At least one parameter must be specified"));
-    }
-    let (mut seconds, mut messages) = (None, None);
-    while let Some(word) = args.keyword() {
-        let (setting, most, unit) = match &*word {
-            "idmp-duration" if !args.is_empty() => (&mut seconds, 86_400, "seconds"),
-            "idmp-maxsize" if !args.is_empty() => (&mut messages, 10_000, "entries"),
-            _ => return Err(Error::SYNTAX),
-        };
-        let name = word.to_uppercase();
-        if setting.is_some() {
-            return Err(Error::new(format!("ERR {name} specified multiple times")));
-        }
-        if !(1..=most).contains(setting.insert(args.integer()?)) {
-            return Err(Error::new(format!(
-                "ERR {name} must be between 1 and {most} {unit}"
-            )));
-        }
-    }
-    let mut retention = producers.retention();
-    if let Some(seconds) = seconds {
-        retention.seconds = seconds as u64;
-    }
-    if let Some(messages) = messages {
-        retention.messages_per_producer = messages as usize;
-    }
-    if retention != producers.retention() {
-        *producers = Producers::new(retention);
-        cx.db.mark_dirty();
-    }
-    cx.reply.ok();
-    Ok(())
-}
-
 pub fn commands() -> Vec<Command> {
     let grows = WRITE | DENYOOM | FAST;
     vec![
         Command::new("xadd", -5, grows, xadd).key(RW | UPDATE),
         Command::new("xsetid", -3, grows, xsetid).key(RW | UPDATE),
-        Command::new("xidmprecord", 5, grows, xidmprecord).key(RW | UPDATE),
-        Command::new("xcfgset", -2, WRITE | FAST, xcfgset).key(RW | UPDATE),
     ]
 }

@@ -1,7 +1,7 @@
 //! Deleting entries by ID, and what that means for the groups that still refer to them.
 
 use super::ids::parse_ids;
-use crate::command::key_count::at_least;
+use crate::command::collection::counts::at_least;
 use crate::command::prelude::*;
 use crate::value::{Groups, Stream, StreamId};
 
@@ -105,16 +105,16 @@ fn delete<const ACKNOWLEDGE: bool>(cx: &mut Context, mut args: Args) -> Result {
     let (entries_before, pending_before) = (history.log.len(), all_pending(groups));
     for id in parse_ids(ids)? {
         let group = group.and_then(|name| groups.get_mut(name));
-        cx.reply
-            .integer(if group.is_some_and(|group| !group.acknowledge(id)) {
-                NOT_FOUND
-            } else if !references.release(groups, id) {
-                STILL_NEEDED
-            } else if history.delete(id) || ACKNOWLEDGE {
-                DELETED
-            } else {
-                NOT_FOUND
-            });
+        let outcome = if group.is_some_and(|group| !group.acknowledge(id)) {
+            NOT_FOUND
+        } else if !references.release(groups, id) {
+            STILL_NEEDED
+        } else if history.delete(id) || ACKNOWLEDGE {
+            DELETED
+        } else {
+            NOT_FOUND
+        };
+        cx.reply.integer(outcome);
     }
     if history.log.len() < entries_before {
         cx.db.changed(key, Event::stream("xdel"));

@@ -93,19 +93,7 @@ impl Delivery<'_> {
             log_step(db, to, id, step);
         }
         if position != old_position && is_logging {
-            let (id, read) = (
-                position.text(),
-                print_integer(entries_read.map_or(-1, |read| read as i64)),
-            );
-            db.log_as(&[
-                b"XGROUP",
-                b"SETID",
-                to.key,
-                to.group,
-                &id,
-                b"ENTRIESREAD",
-                &read,
-            ]);
+            log_position(db, to, position, entries_read);
         }
         if is_dirty || position != old_position {
             db.mark_dirty();
@@ -143,6 +131,13 @@ impl Delivery<'_> {
             steps.push((id, step));
         }
     }
+}
+
+fn log_position(db: &mut Db, to: Recipient, position: StreamId, entries_read: Option<u64>) {
+    let id = position.text();
+    let read = print_integer(entries_read.map_or(-1, |read| read as i64));
+    let head: [&[u8]; 5] = [b"XGROUP", b"SETID", to.key, to.group, &id];
+    db.log_as(&[&head[..], &[b"ENTRIESREAD", &read]].concat());
 }
 
 fn log_step(db: &mut Db, to: Recipient, id: StreamId, step: Step) {

@@ -9,12 +9,6 @@ use crate::value::{Consumer, Group, History, Stream, StreamId};
 
 const DEFAULT_FULL_COUNT: usize = 10;
 
-/// Writes a map's key, and returns the reply for its value.
-fn field<'a>(reply: &'a mut Reply, name: &str) -> &'a mut Reply {
-    reply.text(name);
-    reply
-}
-
 fn integer_or_null(reply: &mut Reply, value: Option<i64>) {
     match value {
         Some(value) => reply.integer(value),
@@ -24,33 +18,39 @@ fn integer_or_null(reply: &mut Reply, value: Option<i64>) {
 
 /// Seven fields.
 fn reply_history(reply: &mut Reply, history: &History) {
-    field(reply, "length").count(history.log.len());
+    reply.field("length").count(history.log.len());
     // Client libraries expect these two. Blocks are what Redis's radix tree holds.
-    field(reply, "radix-tree-keys").count(history.log.block_count());
-    field(reply, "radix-tree-nodes").count(history.log.block_count());
-    reply_id(field(reply, "last-generated-id"), history.last_id);
-    reply_id(field(reply, "max-deleted-entry-id"), history.max_deleted_id);
-    field(reply, "entries-added").integer(history.entries_added as i64);
-    reply_id(field(reply, "recorded-first-entry-id"), history.first_id());
+    reply
+        .field("radix-tree-keys")
+        .count(history.log.block_count());
+    reply
+        .field("radix-tree-nodes")
+        .count(history.log.block_count());
+    reply_id(reply.field("last-generated-id"), history.last_id);
+    reply_id(reply.field("max-deleted-entry-id"), history.max_deleted_id);
+    reply
+        .field("entries-added")
+        .integer(history.entries_added as i64);
+    reply_id(reply.field("recorded-first-entry-id"), history.first_id());
 }
 
 /// Three fields.
 fn reply_progress(reply: &mut Reply, history: &History, group: &Group) {
-    reply_id(field(reply, "last-delivered-id"), group.last_delivered);
+    reply_id(reply.field("last-delivered-id"), group.last_delivered);
     let entries_read = group.entries_read.map(|read| read as i64);
-    integer_or_null(field(reply, "entries-read"), entries_read);
-    integer_or_null(field(reply, "lag"), history.lag(group));
+    integer_or_null(reply.field("entries-read"), entries_read);
+    integer_or_null(reply.field("lag"), history.lag(group));
 }
 
 fn reply_brief(reply: &mut Reply, stream: &Stream) {
     let log = &stream.history().log;
     reply.map(10);
     reply_history(reply, stream.history());
-    field(reply, "groups").count(stream.groups().len());
+    reply.field("groups").count(stream.groups().len());
     for (name, entry) in [("first-entry", log.first()), ("last-entry", log.last())] {
         match entry {
-            Some(entry) => reply_entry(field(reply, name), &entry),
-            None => field(reply, name).null(),
+            Some(entry) => reply_entry(reply.field(name), &entry),
+            None => reply.field(name).null(),
         }
     }
 }
@@ -59,19 +59,21 @@ fn reply_full(reply: &mut Reply, stream: &Stream, count: usize) {
     let history = stream.history();
     reply.map(9);
     reply_history(reply, history);
-    reply_entries(field(reply, "entries"), history.log.iter().take(count));
-    field(reply, "groups").array(stream.groups().len());
+    reply_entries(reply.field("entries"), history.log.iter().take(count));
+    reply.field("groups").array(stream.groups().len());
     for (name, group) in stream.groups() {
         reply.map(7);
-        field(reply, "name").bulk(name);
+        reply.field("name").bulk(name);
         reply_progress(reply, history, group);
         reply_pending(reply, group, None, count);
-        field(reply, "consumers").array(group.consumers().len());
+        reply.field("consumers").array(group.consumers().len());
         for consumer in group.consumers() {
             reply.map(5);
-            field(reply, "name").bulk(consumer.name());
-            field(reply, "seen-time").integer(consumer.seen_ms);
-            field(reply, "active-time").integer(consumer.active_ms.unwrap_or(-1));
+            reply.field("name").bulk(consumer.name());
+            reply.field("seen-time").integer(consumer.seen_ms);
+            reply
+                .field("active-time")
+                .integer(consumer.active_ms.unwrap_or(-1));
             reply_pending(reply, group, Some(consumer), count);
         }
     }
@@ -80,10 +82,10 @@ fn reply_full(reply: &mut Reply, stream: &Stream, count: usize) {
 /// Two fields, for a whole group or for one of its consumers.
 fn reply_pending(reply: &mut Reply, group: &Group, consumer: Option<&Consumer>, count: usize) {
     let total = consumer.map_or(group.pending().len(), |consumer| consumer.pending().len());
-    field(reply, "pel-count").count(total);
+    reply.field("pel-count").count(total);
     let listed = group.pending_from(Bound::Included(StreamId::MIN), consumer);
     reply_each(
-        field(reply, "pending"),
+        reply.field("pending"),
         listed.take(count),
         |reply, (id, pending)| {
             reply.array(if consumer.is_some() { 3 } else { 4 });
@@ -125,9 +127,9 @@ fn groups(cx: &mut Context, mut args: Args) -> Result {
         .ok_or(Error::NO_SUCH_KEY)?;
     reply_each(cx.reply, stream.groups().iter(), |reply, (name, group)| {
         reply.map(6);
-        field(reply, "name").bulk(name);
-        field(reply, "consumers").count(group.consumers().len());
-        field(reply, "pending").count(group.pending().len());
+        reply.field("name").bulk(name);
+        reply.field("consumers").count(group.consumers().len());
+        reply.field("pending").count(group.pending().len());
         reply_progress(reply, stream.history(), group);
     });
     Ok(())
@@ -143,10 +145,12 @@ fn consumers(cx: &mut Context, mut args: Args) -> Result {
     let since = |then_ms| now_ms.saturating_sub(then_ms).max(0);
     reply_each(cx.reply, group.consumers(), |reply, consumer| {
         reply.map(4);
-        field(reply, "name").bulk(consumer.name());
-        field(reply, "pending").count(consumer.pending().len());
-        field(reply, "idle").integer(since(consumer.seen_ms));
-        field(reply, "inactive").integer(consumer.active_ms.map_or(-1, since));
+        reply.field("name").bulk(consumer.name());
+        reply.field("pending").count(consumer.pending().len());
+        reply.field("idle").integer(since(consumer.seen_ms));
+        reply
+            .field("inactive")
+            .integer(consumer.active_ms.map_or(-1, since));
     });
     Ok(())
 }

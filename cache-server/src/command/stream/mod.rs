@@ -8,6 +8,7 @@ mod groups;
 mod ids;
 mod info;
 mod pending;
+mod producers;
 mod range;
 mod read;
 mod trim;
@@ -17,6 +18,7 @@ use super::prelude::*;
 pub fn commands() -> Vec<Command> {
     let parts = [
         append::commands(),
+        producers::commands(),
         trim::commands(),
         delete::commands(),
         range::commands(),

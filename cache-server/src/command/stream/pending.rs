@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use super::delivery::{no_such_group, open_group};
 use super::ids::{Ids, parse_end, parse_ids, parse_start, reply_each, reply_id};
-use crate::command::key_count::short_count;
+use crate::command::collection::counts::short_count;
 use crate::command::prelude::*;
 use crate::value::{Group, Stream, StreamId};
 

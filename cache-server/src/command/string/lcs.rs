@@ -1,6 +1,6 @@
 //! LCS: the longest common subsequence of two strings.
 
-use super::super::prelude::*;
+use crate::command::prelude::*;
 
 /// A run of bytes that is unbroken in both strings.
 struct Run {
@@ -87,8 +87,7 @@ pub fn lcs(cx: &mut Context, mut args: Args) -> Result {
         cx.reply.map(2);
         cx.reply.text("matches");
         write_matches(cx.reply, &runs, shortest, with_lengths);
-        cx.reply.text("len");
-        cx.reply.count(len);
+        cx.reply.field("len").count(len);
     } else if length_only {
         cx.reply.count(len);
     } else {

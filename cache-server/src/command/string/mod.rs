@@ -5,6 +5,7 @@ mod set;
 
 use super::prelude::*;
 use crate::number::{LongDouble, print_integer};
+use set::current;
 
 fn get(cx: &mut Context, mut args: Args) -> Result {
     cx.reply.bulk_or_null(cx.db.string(args.bytes()?)?);
@@ -49,11 +50,6 @@ fn getrange(cx: &mut Context, mut args: Args) -> Result {
     cx.reply
         .bulk(part.filter(|_| !is_backwards).unwrap_or_default());
     Ok(())
-}
-
-/// The value of a key that is about to be written.
-fn current<'a>(db: &'a mut Db, key: &[u8]) -> Result<Option<&'a [u8]>> {
-    db.existing(key).map(Entry::string).transpose()
 }
 
 fn check_length(len: usize, limit: usize) -> Result {

@@ -1,8 +1,13 @@
 //! SET and the other commands that store whole strings or share its options.
 
-use super::super::expiry::{Unit, deadline, expire_at};
-use super::super::prelude::*;
+use crate::command::expiry::{Unit, deadline, expire_at, remove_deadline};
+use crate::command::prelude::*;
 use crate::number::{parse_i64, print_integer};
+
+/// The value of a key that is about to be written.
+pub fn current<'a>(db: &'a mut Db, key: &[u8]) -> Result<Option<&'a [u8]>> {
+    db.existing(key).map(Entry::string).transpose()
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Condition<'a> {
@@ -50,11 +55,12 @@ impl<'a> Options<'a> {
     fn parse(mut args: Args<'a>, also_allowed: &[&str]) -> Result<Self> {
         let mut options = Self::default();
         while let Some(word) = args.keyword() {
-            match &*word {
-                "ex" => options.expire(Expiry::At(Unit::Seconds, args.bytes()?))?,
-                "px" => options.expire(Expiry::At(Unit::Millis, args.bytes()?))?,
-                "exat" => options.expire(Expiry::At(Unit::UnixSeconds, args.bytes()?))?,
-                "pxat" => options.expire(Expiry::At(Unit::UnixMillis, args.bytes()?))?,
+            let word = &*word;
+            if let Some(unit) = Unit::of_option(word) {
+                options.expire(Expiry::At(unit, args.bytes()?))?;
+                continue;
+            }
+            match word {
                 word if !also_allowed.contains(&word) => return Err(Error::SYNTAX),
                 "keepttl" => options.expire(Expiry::Keep)?,
                 "persist" => options.expire(Expiry::Persist)?,
@@ -94,7 +100,7 @@ impl Condition<'_> {
             }
             Self::Missing => true,
             Self::Present => db.existing(key).is_some(),
-            Self::Equals(expected) => super::current(db, key)? == Some(expected),
+            Self::Equals(expected) => current(db, key)? == Some(expected),
         })
     }
 }
@@ -202,7 +208,7 @@ fn getex(cx: &mut Context, mut args: Args) -> Result {
     if let Ttl::At(deadline) = expiry.ttl("getex", now)? {
         expire_at(&mut cx.db, key, deadline);
     } else if expiry == Expiry::Persist {
-        super::super::expiry::remove_deadline(&mut cx.db, key);
+        remove_deadline(&mut cx.db, key);
     }
     Ok(())
 }

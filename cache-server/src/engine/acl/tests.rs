@@ -23,7 +23,7 @@ const COMMANDS: [&str; 9] = [
 fn verdicts(user: &User) -> Vec<Result<(), Denial>> {
     let verdict = |line: &str| {
         let argv: Vec<_> = line.split(' ').map(str::as_bytes).collect();
-        user.check(TABLE.find(&argv).unwrap(), &argv)
+        user.check(TABLE.look_up(&argv).unwrap(), &argv)
     };
     COMMANDS.map(verdict).into()
 }

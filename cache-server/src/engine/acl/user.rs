@@ -7,7 +7,6 @@ use crate::config::{ChannelDefault, Config};
 use crate::engine::Commands;
 use crate::engine::spec::Command;
 use crate::error::lossy;
-use crate::words;
 
 /// SHA-256, in hexadecimal.
 pub type PasswordHash = [u8; 64];
@@ -85,7 +84,7 @@ impl RuleError {
 
 fn hash(password: &[u8]) -> PasswordHash {
     let mut text = [0; 64];
-    words::write_hex(&Sha256::digest(password), &mut text);
+    hex::encode_to_slice(Sha256::digest(password), &mut text).expect("a digest has 32 bytes");
     text
 }
 

@@ -7,6 +7,7 @@ use crate::keyspace::changes::Event;
 use crate::keyspace::db::{Db, ShortKey};
 use crate::keyspace::entry::{Entry, Value};
 use crate::keyspace::table::Place;
+use crate::keyspace::written::{Reach, Written};
 use crate::number::print_integer;
 use crate::rdb;
 
@@ -14,25 +15,6 @@ use crate::rdb;
 const LARGEST_COMPARED: usize = 1024;
 /// A key that nobody has read for this long is not hot, and expires with no grace.
 const HOT_MS: i64 = 2000;
-
-/// What a write did to a key, apart from its value. Each implies the one before.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    Altered,
-    /// Its deadline may have been set or removed.
-    Redated,
-    Created,
-}
-
-/// A key that the running unit has written.
-pub struct Written {
-    db: usize,
-    hash: u64,
-    key: ShortKey,
-    /// `None` when only its deadline changed.
-    stroke: Option<Stroke>,
-    reach: Reach,
-}
 
 impl Db<'_> {
     /// Returns whether the read is served a parked value, in which case it is no miss.

@@ -5,7 +5,6 @@ mod doors;
 mod orders;
 mod upkeep;
 
-pub use doors::{Reach, Written};
 pub use upkeep::PassCursor;
 
 use super::db::Db;

@@ -1,7 +1,8 @@
 //! `cmsgpack`: MessagePack, without the binary and extension types.
 
-use super::{MAX_DEPTH, check_output};
-use crate::script::lua::{Kind, Native, ONE, Outcome, Raise, Return, Slot, Stack};
+use crate::script::lua::{
+    Kind, MAX_DEPTH, Native, ONE, Outcome, Raise, Return, Slot, Stack, check_output,
+};
 
 pub const FUNCTIONS: &[(&str, Native)] = &[
     ("pack", pack),
@@ -87,7 +88,7 @@ fn pack_table(stack: &mut Stack, table: Slot, depth: i32, out: &mut Vec<u8>) -> 
     let (mut len, mut highest) = (0, Some(0));
     stack.for_each::<Raise>(table, |stack, key, _| {
         len += 1;
-        highest = highest.and_then(|so_far| Some(super::index(stack, key)?.max(so_far)));
+        highest = highest.and_then(|so_far| Some(stack.array_index(key)?.max(so_far)));
         Ok(true)
     })?;
     let is_array = highest == Some(len);

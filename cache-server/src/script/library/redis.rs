@@ -7,7 +7,6 @@ use crate::number::{Printed, print_f64, print_integer};
 use crate::script::convert::{push_reply, push_wrapped};
 use crate::script::lua::{Kind, NOTHING, Native, ONE, Outcome, Raise, Slot, Stack};
 use crate::script::session::Host;
-use crate::words;
 
 /// Adds what a library may use even while it loads.
 pub fn add_common(stack: &mut Stack, api: Slot) {
@@ -151,7 +150,7 @@ fn check_command(stack: &mut Stack) -> Outcome {
 /// The SHA-1 digest of `bytes`, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> [u8; 40] {
     let mut text = [0; 40];
-    words::write_hex(&Sha1::digest(bytes), &mut text);
+    hex::encode_to_slice(Sha1::digest(bytes), &mut text).expect("a digest has 20 bytes");
     text
 }
 
@@ -206,7 +205,7 @@ fn set_resp(stack: &mut Stack) -> Outcome {
     NOTHING
 }
 
-/// With neither replicas nor an append-only file, every choice comes to the same.
+/// Every write is logged whatever the script chooses, so that replicas and files match the data.
 fn set_replication(stack: &mut Stack) -> Outcome {
     const INVALID: &str =
         "ERR Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.";

@@ -1,7 +1,6 @@
 //! `struct`: packs values into C's binary layouts, by a format string.
 
-use super::check_output;
-use crate::script::lua::{Native, ONE, Outcome, Raise, Return, Slot, Stack};
+use crate::script::lua::{Native, ONE, Outcome, Raise, Return, Slot, Stack, check_output};
 
 pub const FUNCTIONS: &[(&str, Native)] = &[("pack", pack), ("unpack", unpack), ("size", size)];
 

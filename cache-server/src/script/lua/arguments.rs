@@ -35,6 +35,19 @@ impl Stack<'_, '_> {
         self.bad_argument(slot, &format!("{wanted} expected, got {got}"))
     }
 
+    pub fn expect_one_argument(&self) -> Result<(), Raise> {
+        match self.top() {
+            1 => Ok(()),
+            _ => Err(self.bad_argument(1, "expected 1 argument")),
+        }
+    }
+
+    /// A table's key as an index of an array, if it is a whole number from 1 up.
+    pub fn array_index(&self, key: Slot) -> Option<i32> {
+        let number = (self.kind(key) == Kind::Number).then(|| self.number(key))??;
+        (number >= 1.0 && number.fract() == 0.0).then_some(number as i32)
+    }
+
     pub fn is_given(&self, slot: Slot) -> bool {
         !matches!(self.kind(slot), Kind::Absent | Kind::Nil)
     }

@@ -5,16 +5,21 @@
 //! pushes to have room, and no operation can raise a Lua error (see the parent module).
 
 use std::cell::RefCell;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
 use mlua::ffi::{self, lua_State};
 
-use super::{Ledger, Native, Raise, trampoline};
+use super::ledger::Ledger;
+use super::outcome::{Outcome, Raise, Return};
 use crate::script::session::{Handle, Session};
 
 /// A position on the stack, from 1. Those above the top hold [`Kind::Absent`].
 pub type Slot = i32;
+
+/// A Lua function written in Rust. Its arguments are the slots from 1 up.
+pub type Native = fn(&mut Stack) -> Outcome;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -362,4 +367,52 @@ impl<'a, 's> Stack<'a, 's> {
         let name = self.activation(0, c"n")?.name;
         (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy().into())
     }
+}
+
+/// The stack of a callback.
+///
+/// # Safety
+/// Lua must be calling back on `state`, within `Lua::enter`.
+pub(super) unsafe fn callback_stack<'a>(state: *mut lua_State) -> Stack<'a, 'a> {
+    // SAFETY: `enter` set the session, which outlives every callback.
+    unsafe {
+        let ledger = Ledger::of(state);
+        Stack::new(state, ledger, &*ledger.session.get().cast())
+    }
+}
+
+/// The C function behind every [`Native`], which is its first upvalue.
+unsafe extern "C-unwind" fn trampoline(state: *mut lua_State) -> c_int {
+    // SAFETY: `Stack::push_closure` made the upvalues. This frame owns nothing by the time that
+    // it raises or delegates.
+    unsafe {
+        let native = ffi::lua_touserdata(state, ffi::lua_upvalueindex(1));
+        let native = std::mem::transmute::<*mut c_void, Native>(native);
+        match run_native(&mut callback_stack(state), native) {
+            Some(Return::Values(count)) => count,
+            Some(Return::Delegate) => ffi::lua_tocfunction(state, ffi::lua_upvalueindex(2))
+                .map_or(0, |original| original(state)),
+            None => ffi::lua_error(state),
+        }
+    }
+}
+
+/// Gives `None` with the error on the stack if `native` fails.
+fn run_native(stack: &mut Stack, native: Native) -> Option<Return> {
+    stack.ledger.lua_is_running.set(false);
+    let run = AssertUnwindSafe(|| stack.check_memory().and_then(|()| native(stack)));
+    let result = match catch_unwind(run).unwrap_or_else(|_| Err("internal error".into())) {
+        Ok(Return::Values(count)) => Some(Return::Values(count.min(stack.top()))),
+        Ok(Return::Delegate) => Some(Return::Delegate),
+        Err(Raise::Top) if stack.top() > 0 => None,
+        Err(Raise::Top) => Some(Return::Values(0)),
+        Err(Raise::Message(message)) => {
+            let place = stack.place(1).map(|place| format!("{place}: "));
+            stack.truncate(0);
+            stack.push_bytes((place.unwrap_or_default() + &message).as_bytes());
+            None
+        }
+    };
+    stack.ledger.lua_is_running.set(true);
+    result
 }

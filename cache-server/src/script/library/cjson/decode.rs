@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use crate::script::library::MAX_DEPTH;
-use crate::script::lua::{ONE, Outcome, Raise, Stack};
+use crate::script::lua::{MAX_DEPTH, ONE, Outcome, Raise, Stack};
 use crate::script::session::JsonSettings;
 use crate::words::hex_pair;
 
 pub fn decode(stack: &mut Stack) -> Outcome {
-    super::expect_one_argument(stack)?;
+    stack.expect_one_argument()?;
     let text = stack.bytes_argument(1)?.to_vec();
     if let [0, _, ..] | [_, 0, ..] = text[..] {
         return Err("JSON parser does not support UTF-16 or UTF-32".into());

@@ -1,12 +1,11 @@
 //! Lua values to JSON.
 
 use crate::number::print_integer;
-use crate::script::library::{MAX_DEPTH, check_output, index};
-use crate::script::lua::{Kind, ONE, Outcome, Raise, Slot, Stack};
+use crate::script::lua::{Kind, MAX_DEPTH, ONE, Outcome, Raise, Slot, Stack, check_output};
 use crate::script::session::{InvalidNumbers, JsonSettings};
 
 pub fn encode(stack: &mut Stack) -> Outcome {
-    super::expect_one_argument(stack)?;
+    stack.expect_one_argument()?;
     let mut encoder = Encoder {
         settings: stack.session.borrow().json,
         out: Vec::with_capacity(256),
@@ -62,7 +61,7 @@ impl Encoder {
         let (mut items, mut highest) = (0_i64, Some(0));
         stack.for_each::<Raise>(table, |stack, key, _| {
             items += 1;
-            highest = highest.zip(index(stack, key)).map(|(a, b)| a.max(b));
+            highest = highest.zip(stack.array_index(key)).map(|(a, b)| a.max(b));
             Ok(highest.is_some())
         })?;
         let ratio = i64::from(self.settings.sparse_ratio);

@@ -30,13 +30,6 @@ pub const FUNCTIONS: &[(&str, Native)] = &[
     }),
 ];
 
-fn expect_one_argument(stack: &Stack) -> Result<(), Raise> {
-    match stack.top() {
-        1 => Ok(()),
-        _ => Err(stack.bad_argument(1, "expected 1 argument")),
-    }
-}
-
 /// Sets a setting if `slot` holds a value, and gives the setting in any case.
 fn integer(
     stack: &mut Stack,

@@ -2,7 +2,7 @@
 
 use foldhash::{HashSet, HashSetExt};
 
-use super::prelude::*;
+use crate::command::prelude::*;
 use crate::value::Element;
 
 /// Up to this size a collection may be one pack, in which each draw is a walk.

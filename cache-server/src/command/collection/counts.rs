@@ -1,6 +1,6 @@
-//! The arguments that commands with a count of keys share across families.
+//! Arguments that count keys, fields or results.
 
-use super::prelude::*;
+use crate::command::prelude::*;
 
 /// Reads an integer of at least `least`, and answers anything else with `message`.
 pub fn at_least(args: &mut Args, least: i64, message: &'static str) -> Result<usize> {
@@ -25,25 +25,4 @@ pub fn key_count(args: &mut Args) -> Result<usize> {
 pub fn cardinality_limit(args: &mut Args) -> Result<usize> {
     let limit = at_least(args, 0, "ERR LIMIT can't be negative")?;
     Ok(if limit == 0 { usize::MAX } else { limit })
-}
-
-/// `numkeys key... side [COUNT count]`, as in LMPOP and ZMPOP.
-pub struct MultiPop<'a, Side> {
-    pub keys: &'a [&'a [u8]],
-    pub side: Side,
-    pub count: usize,
-}
-
-impl<'a, Side> MultiPop<'a, Side> {
-    pub fn parse(mut args: Args<'a>, side: fn(&mut Args) -> Result<Side>) -> Result<Self> {
-        let key_count = key_count(&mut args)?;
-        let keys = args.take(key_count)?;
-        let side = side(&mut args)?;
-        let mut count = 1;
-        if args.len() >= 2 && args.eat("count") {
-            count = at_least(&mut args, 1, "ERR count should be greater than 0")?;
-        }
-        args.finish()?;
-        Ok(MultiPop { keys, side, count })
-    }
 }

@@ -1,7 +1,22 @@
-//! The text of INFO.
+//! Replies made of named fields: maps, and the lines of INFO.
 
 use std::fmt::{Display, Write};
 
+use crate::resp::Reply;
+
+pub trait MapFields {
+    /// Writes a map's key, and returns the reply for its value.
+    fn field(&mut self, name: &str) -> &mut Reply;
+}
+
+impl MapFields for Reply {
+    fn field(&mut self, name: &str) -> &mut Reply {
+        self.text(name);
+        self
+    }
+}
+
+/// Lines of `name:value`.
 #[derive(Default)]
 pub struct Report(pub String);
 

@@ -1,7 +1,7 @@
-//! What becomes of the members that a sorted-set command selects: a reply, or a new key.
+//! How members and their scores are laid out in a reply.
 
 use crate::command::prelude::*;
-use crate::value::{Element, SortedSet};
+use crate::value::Element;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -36,16 +36,5 @@ impl Layout {
                 reply.double(score);
             }
         }
-    }
-}
-
-/// Replaces `key` with `result`, or deletes it if that is empty, and replies with the size.
-pub fn store(cx: &mut Context, key: &[u8], result: SortedSet, event: &'static str) {
-    cx.reply.count(result.len());
-    if result.is_empty() {
-        cx.db.delete(key);
-    } else {
-        cx.db.insert(key, result, Ttl::Clear);
-        cx.db.changed(key, Event::zset(event));
     }
 }

@@ -1,9 +1,9 @@
 //! The frame that HSCAN, SSCAN and ZSCAN share.
 
-use super::prelude::*;
-use super::scan::ScanOptions;
+use crate::command::prelude::*;
+use crate::command::scan::ScanOptions;
 use crate::keyspace::Kind;
-use crate::number::print_integer;
+use crate::number::{print_f64, print_integer};
 use crate::value::Element;
 
 /// What one step of a scan found.
@@ -58,7 +58,7 @@ pub fn scan_members<T: Kind>(
     for item in &items {
         match item {
             Item::Text(text) => cx.reply.bulk(text),
-            Item::Score(score) => cx.reply.bulk(&crate::number::print_f64(*score)),
+            Item::Score(score) => cx.reply.bulk(&print_f64(*score)),
         }
     }
     Ok(())

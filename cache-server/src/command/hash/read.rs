@@ -1,0 +1,52 @@
+//! The commands that read named fields, for which the fill guard counts a missing field as a miss.
+
+use crate::command::prelude::*;
+use crate::value::Hash;
+
+/// Shows `visit` the value of each field in turn, and tells the fill guard if the hash lacks one.
+pub fn read_fields(
+    db: &mut Db,
+    key: &[u8],
+    fields: &[&[u8]],
+    mut visit: impl FnMut(Option<&[u8]>) -> Result,
+) -> Result {
+    let (hash, mut lacks_one) = (db.read::<Hash>(key)?, false);
+    for field in fields {
+        let value = hash.and_then(|hash| hash.get(field));
+        lacks_one |= hash.is_some() && value.is_none();
+        visit(value.as_deref())?;
+    }
+    if lacks_one {
+        db.note_missing_field(key);
+    }
+    Ok(())
+}
+
+pub fn hget(cx: &mut Context, mut args: Args) -> Result {
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.bulk_or_null(value);
+        Ok(())
+    })
+}
+
+pub fn hmget(cx: &mut Context, mut args: Args) -> Result {
+    cx.reply.array(args.len() - 1);
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.bulk_or_null(value);
+        cx.reply.check_size()
+    })
+}
+
+pub fn hstrlen(cx: &mut Context, mut args: Args) -> Result {
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.count(value.unwrap_or_default().len());
+        Ok(())
+    })
+}
+
+pub fn hexists(cx: &mut Context, mut args: Args) -> Result {
+    read_fields(&mut cx.db, args.bytes()?, args.rest(), |value| {
+        cx.reply.count(value.is_some().into());
+        Ok(())
+    })
+}
