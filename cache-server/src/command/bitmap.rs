@@ -283,7 +283,7 @@ fn bitfield(cx: &mut Context, mut args: Args) -> Result {
 /// A BITFIELD that only gets needs only the permission to read.
 fn bitfield_key(argv: &[&[u8]]) -> KeyUse {
     let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    let mut rest = &argv[2..];
+    let mut rest = argv.get(2..).unwrap_or_default();
     loop {
         rest = match rest {
             [] => return RO | ACCESS,

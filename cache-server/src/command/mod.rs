@@ -45,6 +45,8 @@ mod sort;
 mod sorted_set;
 mod stream;
 mod string;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 use std::sync::LazyLock;

@@ -43,6 +43,11 @@ pub struct Request<'a> {
 
 /// A script that declares its flags is refused before it starts, or not at all.
 fn check_flags(cx: &Context, request: &Request) -> Result {
+    let declared = request.flags.unwrap_or_default();
+    if !declared.contains(ScriptFlags::ALLOW_STALE) {
+        // As a command that lacks `STALE`, which a replica without its primary may refuse.
+        cx.check_standing(LOADING)?;
+    }
     match request.flags {
         None => Ok(()),
         Some(flags) if flags.contains(ScriptFlags::NO_CLUSTER) && cx.cluster().is_some() => Err(
