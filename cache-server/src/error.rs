@@ -36,7 +36,8 @@ impl Error {
 
     /// For a known subcommand with arguments that make no sense. `argv` starts with both names.
     pub fn subcommand_syntax(argv: &[&[u8]]) -> Self {
-        let (container, name) = (lossy(argv[0]).to_uppercase(), lossy(argv[1]));
+        let container = lossy(argv[0]).to_uppercase();
+        let name = lossy(argv[1]);
         Self::new(format!(
             "ERR unknown subcommand or wrong number of arguments for '{name}'. Try {container} HELP."
         ))

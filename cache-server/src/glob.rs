@@ -26,7 +26,8 @@ fn matches_folded(pattern: &[u8], text: &[u8], fold: impl Fn(u8) -> u8 + Copy) -
             at += width;
             read += 1;
         } else if let Some((after_star, taken)) = latest_star {
-            (at, read) = (after_star, taken + 1);
+            at = after_star;
+            read = taken + 1;
             latest_star = Some((at, read));
         } else {
             return false;
@@ -107,13 +108,14 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn retrying_one_star_equals_retrying_all(
-            pattern in r"[ab*?\[\]^\\-]{0,8}",
-            text in "[ab]{0,6}",
-        ) {
-            let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-            prop_assert_eq!(matches(pattern, text), by_recursion(pattern, text));
+            #[test]
+            fn retrying_one_star_equals_retrying_all(
+                pattern in r"[ab*?\[\]^\\-]{0,8}",
+                text in "[ab]{0,6}",
+            ) {
+    let pattern = pattern.as_bytes();
+    let text = text.as_bytes();
+                prop_assert_eq!(matches(pattern, text), by_recursion(pattern, text));
+            }
         }
-    }
 }

@@ -29,7 +29,8 @@ pub fn thread(name: &str) -> std::thread::Builder {
 /// A runtime of one worker, where a current-thread runtime would seem to do, because only this kind
 /// can hand its connections to a new thread when a script runs long.
 pub fn start(server: &Arc<Shared>, index: usize) -> io::Result<Runtime> {
-    let (starting, stopping) = (server.clone(), server.clone());
+    let starting = server.clone();
+    let stopping = server.clone();
     Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name(format!("cache-{index}"))

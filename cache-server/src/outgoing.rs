@@ -67,7 +67,10 @@ impl Outgoing {
     pub fn line(&mut self) -> io::Result<String> {
         loop {
             let mut line = Vec::new();
-            (self.stream.by_ref().take(LONGEST_LINE)).read_until(b'\n', &mut line)?;
+            self.stream
+                .by_ref()
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut line)?;
             match line.strip_suffix(b"\n").map(<[u8]>::trim_ascii_end) {
                 Some([]) => {}
                 Some(line) => return Ok(String::from_utf8_lossy(line).into_owned()),

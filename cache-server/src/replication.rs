@@ -111,7 +111,9 @@ pub struct Failover {
 
 impl State {
     pub fn online_replicas(&self) -> impl Iterator<Item = &Replica> {
-        (self.replicas.values()).filter(|replica| replica.stage == Stage::Online)
+        self.replicas
+            .values()
+            .filter(|replica| replica.stage == Stage::Online)
     }
 }
 

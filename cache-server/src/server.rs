@@ -70,10 +70,8 @@ impl Server {
         };
         Meter::start_counting();
         config.log_inert_since(&Config::default());
-        let (users, tls) = (
-            acl::load_users(&config, commands)?,
-            tls::server_config(&config)?,
-        );
+        let users = acl::load_users(&config, commands)?;
+        let tls = tls::server_config(&config)?;
         let outgoing_tls = tls::client_config(&config)?;
         let shared = Arc::new(Shared::new(config, commands, users, Arena::create()?));
         *shared.tls.lock() = tls;
@@ -92,7 +90,8 @@ impl Server {
         }
         shared.meter.publish();
 
-        let (server, (loaded, has_loaded)) = (shared.clone(), mpsc::channel());
+        let server = shared.clone();
+        let (loaded, has_loaded) = mpsc::channel();
         let supervisor = loops::thread("cache-upkeep").spawn(move || {
             let outcome = open(&server).and_then(|()| {
                 let _ = loaded.send(());

@@ -53,7 +53,10 @@ fn free_garbage(server: &Shared) {
     memory::bypass_thread_cache();
     while !server.stopping.is_cancelled() {
         let deadline = Instant::now() + Duration::from_secs(1);
-        (server.keyspace.disposal).free_or_wait(deadline, &server.meter);
+        server
+            .keyspace
+            .disposal
+            .free_or_wait(deadline, &server.meter);
     }
 }
 
@@ -72,7 +75,10 @@ pub fn supervise(server: &Shared, mut runtimes: Runtimes) -> Result<(), StorageE
         ("cache-follow", Background::Following, links::run_following),
     ];
     let bus: Option<Task> =
-        (server.cluster.get()).and(Some(("cache-bus", Background::Bus, bus::run)));
+        server
+            .cluster
+            .get()
+            .and(Some(("cache-bus", Background::Bus, bus::run)));
     thread::scope(|scope| {
         // A server that lacks any of its threads must not run on, so a panic stops it.
         let stop = server.stopping.drop_guard_ref();
@@ -82,7 +88,8 @@ pub fn supervise(server: &Shared, mut runtimes: Runtimes) -> Result<(), StorageE
                 enrol(server, counters);
                 run(server);
             };
-            (loops::thread(name).spawn_scoped(scope, task))
+            loops::thread(name)
+                .spawn_scoped(scope, task)
                 .expect("the system has room for a thread");
         }
         memory::bypass_thread_cache();
@@ -100,7 +107,10 @@ pub fn supervise(server: &Shared, mut runtimes: Runtimes) -> Result<(), StorageE
 fn wind_down(server: &Shared) {
     server.pause.begin(Paused::Everything, i64::MAX, 0);
     let peers = server.clients.all();
-    (peers.iter().filter(|peer| peer.has(Marks::PRIMARY))).for_each(|link| link.kill());
+    peers
+        .iter()
+        .filter(|peer| peer.has(Marks::PRIMARY))
+        .for_each(|link| link.kill());
     server.keyspace.disposal.interrupt();
     server.persistence.snapshots.ring();
     server.persistence.syncs.ring();

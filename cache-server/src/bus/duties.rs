@@ -54,7 +54,7 @@ fn progress(server: &Shared) -> Progress {
     let position = server.keyspace.effects.position();
     let offset = position.map_or(0, |position| position.offset);
     let state = server.replication.state.lock();
-    let heard = (state.primary.as_ref()).map(|primary| match primary.link {
+    let heard = state.primary.as_ref().map(|primary| match primary.link {
         Link::Up => Some(primary.heard),
         _ => primary.down_since,
     });
@@ -68,7 +68,8 @@ fn progress(server: &Shared) -> Progress {
 
 /// The machine, brought up to the present.
 pub fn advance<'c>(cx: &Context, cluster: &'c Cluster) -> MutexGuard<'c, Machine> {
-    let (progress, mut machine) = (progress(cx.server), cluster.machine.lock());
+    let progress = progress(cx.server);
+    let mut machine = cluster.machine.lock();
     machine.configure(settings(cx.server, cx.config, cluster.bus_port));
     if machine.duty().primary == cluster.duty.lock().primary {
         machine.progress = progress;
@@ -92,7 +93,8 @@ pub fn settle(cx: &mut Context, cluster: &Cluster) -> Result {
         cx.refresh_config();
         take_on_duty(cx, cluster);
     }
-    let (progress, mut machine) = (progress(cx.server), cluster.machine.lock());
+    let progress = progress(cx.server);
+    let mut machine = cluster.machine.lock();
     if cluster.duty.lock().pauses_writes {
         machine.progress = progress;
         machine.confirm_pause();
@@ -122,7 +124,10 @@ fn take_on_duty(cx: &mut Context, cluster: &Cluster) {
     let given_up: Vec<u16> = lost.iter().filter(has_owner).collect();
     drop(machine);
     if !lost.is_empty() {
-        (cx.server.clients.pubsub).dislodge(|channel| lost.contains(slot_of(channel)));
+        cx.server
+            .clients
+            .pubsub
+            .dislodge(|channel| lost.contains(slot_of(channel)));
     }
     match &duty.primary {
         Some(primary) if former.primary != duty.primary => links::follow(cx, address_of(primary)),
@@ -144,9 +149,12 @@ fn take_on_duty(cx: &mut Context, cluster: &Cluster) {
 }
 
 fn pause_or_resume(cx: &Context, former: &Duty, duty: &Duty) {
-    let (server, now) = (cx.server, cx.db.now());
+    let server = cx.server;
+    let now = cx.db.now();
     match (former.pauses_writes, duty.pauses_writes) {
-        (false, true) => (server.pause).begin(Paused::Writes, now + LONGEST_PAUSE_MS, now),
+        (false, true) => server
+            .pause
+            .begin(Paused::Writes, now + LONGEST_PAUSE_MS, now),
         (true, false) if !server.stopping.is_cancelled() => server.unpause(),
         _ => {}
     }
@@ -167,7 +175,8 @@ fn redirect_waiters(cx: &mut Context, roster: &Roster, lost: &Slots) {
         return;
     }
     for waiter in cx.db.waiters() {
-        let (slot, peer) = (slot_of(&waiter.keys[0]), &waiter.peer);
+        let slot = slot_of(&waiter.keys[0]);
+        let peer = &waiter.peer;
         if lost.contains(slot) && peer.has(Marks::BLOCKED) {
             let mut reply = Reply::default();
             if !waiter.muted {

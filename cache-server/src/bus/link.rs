@@ -60,7 +60,8 @@ impl Connection {
         config: Arc<Config>,
         events: mpsc::Sender<Event>,
     ) -> Self {
-        let ((outbox, unsent), backlog_bytes) = (mpsc::unbounded_channel(), Arc::default());
+        let (outbox, unsent) = mpsc::unbounded_channel();
+        let backlog_bytes = Arc::default();
         let mut carrier = Carrier {
             link,
             config,
@@ -132,7 +133,12 @@ impl Carrier {
         let longest = self.config.proto_max_bulk_len.saturating_mul(2);
         let reading = async {
             let mut message = tokio::time::timeout(GREETING_TIME, read(&mut input, 0)).await??;
-            while (self.events.send(Event::Heard(via.clone(), message)).await).is_ok() {
+            while self
+                .events
+                .send(Event::Heard(via.clone(), message))
+                .await
+                .is_ok()
+            {
                 message = read(&mut input, longest).await?;
             }
             Ok(())
@@ -159,13 +165,16 @@ async fn read(input: &mut (impl AsyncRead + Unpin), longest: usize) -> io::Resul
     let mut prefix = [0; wire::PREFIX_BYTES];
     input.read_exact(&mut prefix).await?;
     let length = wire::length(&prefix, longest).map_err(io::Error::other)?;
-    let (mut bytes, rest) = (prefix.to_vec(), (length - prefix.len()) as u64);
+    let mut bytes = prefix.to_vec();
+    let rest = (length - prefix.len()) as u64;
     bytes.reserve(length.min(8 << 10));
     input.take(rest).read_to_end(&mut bytes).await?;
     if bytes.len() < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    (wire::decode(bytes.into()).map(Box::new)).map_err(io::Error::other)
+    wire::decode(bytes.into())
+        .map(Box::new)
+        .map_err(io::Error::other)
 }
 
 /// Nodes show certificates to each other, whatever is asked of clients.
@@ -188,9 +197,7 @@ async fn secure(
         return Ok(acceptor.ok_or_else(is_off)?.accept(socket).await?.into());
     }
     let settings = tls::client_config(config).map_err(io::Error::other)?;
-    let (connector, name) = (
-        TlsConnector::from(settings.ok_or_else(is_off)?),
-        socket.peer_addr()?,
-    );
+    let connector = TlsConnector::from(settings.ok_or_else(is_off)?);
+    let name = socket.peer_addr()?;
     Ok(connector.connect(name.ip().into(), socket).await?.into())
 }

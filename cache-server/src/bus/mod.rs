@@ -61,7 +61,8 @@ impl Bus<'_> {
             let listener = TcpListener::from_std(listener).expect("the loop takes a socket");
             tokio::spawn(link::listen(listener, self.events.clone()));
         }
-        let (mut agent, mut events) = (Agent::new(self.server), Vec::new());
+        let mut agent = Agent::new(self.server);
+        let mut events = Vec::new();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -122,7 +123,7 @@ impl Bus<'_> {
 
     /// The bus has no passwords, so protected mode keeps it from whoever it keeps clients from.
     fn accept(&mut self, cx: &Context, socket: TcpStream) {
-        let is_local = (socket.peer_addr()).is_ok_and(|peer| peer.ip().is_loopback());
+        let is_local = socket.peer_addr().is_ok_and(|peer| peer.ip().is_loopback());
         let is_protected = cx.config.protected_mode && self.server.acl.is_open();
         let open = self.connections.range(Link::Accepted(0)..).count();
         if (is_local || !is_protected) && open < 2 * MOST_NODES {
@@ -173,9 +174,13 @@ impl Bus<'_> {
     fn send(&mut self, links: &[Link], message: &Message, limit: usize) {
         let bytes = wire::encode(message);
         for &link in links {
-            if (self.connections.get(&link)).is_some_and(|it| !it.send(bytes.clone(), limit)) {
+            if self
+                .connections
+                .get(&link)
+                .is_some_and(|it| !it.send(bytes.clone(), limit))
+            {
                 tracing::warn!("closing a link of the cluster bus that is {limit} bytes behind");
-                (self.cluster.overflowed_links).fetch_add(1, Relaxed);
+                self.cluster.overflowed_links.fetch_add(1, Relaxed);
                 self.close(link);
             }
         }

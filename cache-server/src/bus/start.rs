@@ -46,8 +46,9 @@ pub fn open(server: &Shared) -> Result<(), OpenError> {
         return Ok(());
     }
     let follows = "replicaof has no place in cluster mode: use CLUSTER REPLICATE";
-    if let Some(conflict) =
-        (config.cluster_conflict()).or(config.replicaof.as_ref().and(Some(follows)))
+    if let Some(conflict) = config
+        .cluster_conflict()
+        .or(config.replicaof.as_ref().and(Some(follows)))
     {
         return Err(OpenError::Settings(conflict));
     } else if config.cluster.tls {
@@ -72,11 +73,11 @@ pub fn open(server: &Shared) -> Result<(), OpenError> {
     let bound = listeners.first().and_then(|first| first.local_addr().ok());
     let settings = settings(server, &config, bound.map_or(0, |address| address.port()));
     let machine = Machine::new(roster, settings, now(), fastrand::u64(..));
-    let (duty, cluster) = (
-        machine.duty(),
-        Cluster::new(machine, file.clone(), listeners),
-    );
-    (cluster.save(config.cluster.tls, true)).map_err(|error| faulty(error.to_string()))?;
+    let duty = machine.duty();
+    let cluster = Cluster::new(machine, file.clone(), listeners);
+    cluster
+        .save(config.cluster.tls, true)
+        .map_err(|error| faulty(error.to_string()))?;
     cluster.take_on(&duty);
     server.set_config(Config {
         replicaof: duty.primary.as_ref().map(address_of),

@@ -44,7 +44,8 @@ impl Clients {
         let authors: BTreeSet<_> = changes.iter().map(|(author, _)| *author).collect();
         for (prefix, listeners) in &*self.broadcasts.prefixes.read() {
             for &author in &authors {
-                let keys: Vec<_> = (changes.range((author, prefix.clone())..))
+                let keys: Vec<_> = changes
+                    .range((author, prefix.clone())..)
                     .take_while(|(by, key)| *by == author && key.starts_with(prefix))
                     .map(|(_, key)| key.as_slice())
                     .collect();

@@ -60,7 +60,11 @@ impl PubSub {
             return;
         }
         let mut counts = BTreeMap::<u64, usize>::new();
-        for id in (shards.values().chain(gone.iter().map(|it| &it.1))).flat_map(BTreeMap::keys) {
+        for id in shards
+            .values()
+            .chain(gone.iter().map(|it| &it.1))
+            .flat_map(BTreeMap::keys)
+        {
             *counts.entry(*id).or_default() += 1;
         }
         let staying = topics.iter().flat_map(|names| names.values());
@@ -108,7 +112,11 @@ impl PubSub {
         let mut all = Vec::new();
         for (topic, names) in Topic::ALL.into_iter().zip(&*self.0.lock()) {
             for (name, subscribers) in names {
-                all.extend((subscribers.values()).map(|peer| (topic, name.clone(), peer.clone())));
+                all.extend(
+                    subscribers
+                        .values()
+                        .map(|peer| (topic, name.clone(), peer.clone())),
+                );
             }
         }
         all

@@ -129,7 +129,8 @@ fn a_message_reads_back_as_it_was_written() {
 
 #[test]
 fn no_message_makes_a_node_panic_or_write_a_file_that_it_cannot_read() {
-    let (mut understood, mut refused) = (0, 0);
+    let mut understood = 0;
+    let mut refused = 0;
     for seed in 0..rounds(40) {
         let mut random = Rng::with_seed(seed);
         let roster = Roster::alone(&mut random);

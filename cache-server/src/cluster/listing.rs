@@ -24,8 +24,10 @@ fn line(roster: &Roster, node: &Node, address: &str) -> String {
     ];
     let flags = Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)).join(",");
     let primary = node.primary.map_or("-".into(), |id| id.to_string());
-    let (pinged, ponged) = (node.pinged_at.unwrap_or(0), node.ponged_at);
-    let (id, epoch) = (node.id, roster.head_of(node).config_epoch);
+    let pinged = node.pinged_at.unwrap_or(0);
+    let ponged = node.ponged_at;
+    let id = node.id;
+    let epoch = roster.head_of(node).config_epoch;
     let link = match is_me || node.is_connected() {
         true => "connected",
         false => "disconnected",
@@ -55,9 +57,11 @@ pub fn describe(roster: &Roster, node: &Node, port: u16) -> String {
 
 pub fn to_file(roster: &Roster, bus_has_tls: bool) -> Vec<String> {
     let stored = |node: &Node| {
-        let (endpoint, names) = (&node.endpoint, &node.names);
+        let endpoint = &node.endpoint;
+        let names = &node.names;
         let (port, tls_port) = endpoint.client_ports(bus_has_tls);
-        let (host, bus_port) = (&endpoint.host, endpoint.bus_port);
+        let host = &endpoint.host;
+        let bus_port = endpoint.bus_port;
         let mut address = format!("{host}:{port}@{bus_port},{}", names.hostname);
         if !names.nickname.is_empty() {
             let _ = write!(address, ",nodename={}", names.nickname);
@@ -66,7 +70,8 @@ pub fn to_file(roster: &Roster, bus_has_tls: bool) -> Vec<String> {
         let _ = write!(address, ",tls-port={tls_port},shard-id={shard}");
         line(roster, node, &address)
     };
-    let (current, voted) = (roster.current_epoch, roster.last_vote_epoch);
+    let current = roster.current_epoch;
+    let voted = roster.last_vote_epoch;
     let members = roster.nodes.values().filter(|node| node.is_member());
     let epochs = format!("vars currentEpoch {current} lastVoteEpoch {voted}");
     members.map(stored).chain([epochs]).collect()
@@ -75,7 +80,9 @@ pub fn to_file(roster: &Roster, bus_has_tls: bool) -> Vec<String> {
 type Parsed<T> = Result<T, String>;
 
 fn number<T: std::str::FromStr>(text: &str) -> Parsed<T> {
-    (text.parse().ok()).ok_or_else(|| format!("{text:?} is not a number that fits there"))
+    text.parse()
+        .ok()
+        .ok_or_else(|| format!("{text:?} is not a number that fits there"))
 }
 
 fn id(text: &str) -> Parsed<Id> {
@@ -94,7 +101,9 @@ fn name(text: &str) -> Parsed<std::sync::Arc<str>> {
 
 fn read_address(node: &mut Node, text: &str, bus_has_tls: bool) -> Parsed<()> {
     let mut parts = text.split(',');
-    let fields = (parts.next().and_then(|first| first.split_once('@')))
+    let fields = parts
+        .next()
+        .and_then(|first| first.split_once('@'))
         .and_then(|(client, bus)| Some((client.rsplit_once(':')?, bus)));
     let ((host, port), bus_port) = fields.ok_or("the address is not HOST:PORT@PORT")?;
     node.names.hostname = name(parts.next().unwrap_or_default())?;
@@ -183,11 +192,15 @@ pub fn from_file(text: &str, bus_has_tls: bool) -> Parsed<Roster> {
     let mut draft = Draft::default();
     for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
         let words: Vec<_> = line.split_whitespace().collect();
-        (draft.read(&words, bus_has_tls)).map_err(|problem| format!("line {number}: {problem}"))?;
+        draft
+            .read(&words, bus_has_tls)
+            .map_err(|problem| format!("line {number}: {problem}"))?;
     }
     let (current_epoch, last_vote_epoch) = draft.epochs.ok_or("its last line, vars, is missing")?;
     let epochs = draft.nodes.values().map(|node| node.config_epoch);
-    (draft.moves).retain(|_, way| draft.nodes.contains_key(&way.partner()));
+    draft
+        .moves
+        .retain(|_, way| draft.nodes.contains_key(&way.partner()));
     let roster = Roster {
         me: draft.me.ok_or("no node is marked myself")?,
         current_epoch: epochs.fold(current_epoch, u64::max),

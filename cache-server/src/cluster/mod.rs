@@ -123,7 +123,8 @@ impl Cluster {
     pub fn take_on(&self, duty: &Duty) -> Duty {
         let former = std::mem::replace(&mut *self.duty.lock(), duty.clone());
         let settled = |duty: &Duty| duty.slots.without(&duty.moves.keys().copied().collect());
-        let (before, after) = (settled(&former), settled(duty));
+        let before = settled(&former);
+        let after = settled(duty);
         let (tenure, gained) = match (&former.primary, &duty.primary) {
             (None, None) => (Tenure::Owned, after.without(&before)),
             (Some(_), None) => (Tenure::Owned, after.clone()),
@@ -131,7 +132,8 @@ impl Cluster {
             (None, Some(_)) => (Tenure::Copied, after.clone()),
         };
         for (slots, tenure) in [(before.without(&after), Tenure::Other), (gained, tenure)] {
-            (slots.iter())
+            slots
+                .iter()
                 .for_each(|slot| self.tenures[usize::from(slot)].store(tenure as u8, Relaxed));
         }
         former
@@ -140,14 +142,17 @@ impl Cluster {
     /// Returns once the nodes file has every change so far. As in Redis, only a change of epochs or
     /// of role waits for the disk, since a reshard changes the file several times for each slot.
     pub fn save(&self, bus_has_tls: bool, even_if_unchanged: bool) -> std::io::Result<()> {
-        let (mut saved, machine) = (self.saved.lock(), self.machine.lock());
-        let (roster, me) = (&machine.roster, machine.roster.myself());
+        let mut saved = self.saved.lock();
+        let machine = self.machine.lock();
+        let roster = &machine.roster;
+        let me = machine.roster.myself();
         let epochs = [
             roster.current_epoch,
             roster.last_vote_epoch,
             me.config_epoch,
         ];
-        let (revision, pledges) = (machine.revision, (me.id, me.primary, epochs));
+        let revision = machine.revision;
+        let pledges = (me.id, me.primary, epochs);
         let former = saved.filter(|_| !even_if_unchanged);
         if former.is_some_and(|former| former.0 == revision) {
             return Ok(());

@@ -233,7 +233,9 @@ impl Roster {
     }
 
     pub fn others(&self) -> impl Iterator<Item = &Node> {
-        (self.nodes.values()).filter(|node| node.id != self.me && node.is_member())
+        self.nodes
+            .values()
+            .filter(|node| node.id != self.me && node.is_member())
     }
 
     pub fn primary_of(&self, node: &Node) -> Option<&Node> {
@@ -246,7 +248,9 @@ impl Roster {
     }
 
     pub fn replicas_of(&self, id: Id) -> impl Iterator<Item = &Node> {
-        (self.nodes.values()).filter(move |node| node.primary == Some(id))
+        self.nodes
+            .values()
+            .filter(move |node| node.primary == Some(id))
     }
 
     pub fn owner_of(&self, slot: u16) -> Option<&Node> {

@@ -53,7 +53,8 @@ impl Slots {
 
     /// `None` if either is empty.
     fn combine(&self, other: &Self, pick: impl Fn(u64, u64) -> u64) -> Option<Self> {
-        let (own, other) = (self.0.as_ref()?, other.0.as_ref()?);
+        let own = self.0.as_ref()?;
+        let other = other.0.as_ref()?;
         let words = std::array::from_fn(|at| pick(own[at], other[at]));
         Some(Self::of_words(words))
     }
@@ -71,7 +72,8 @@ impl Slots {
         if self == other {
             return Self::default();
         }
-        (self.combine(other, |a, b| a & !b)).unwrap_or_else(|| self.clone())
+        self.combine(other, |a, b| a & !b)
+            .unwrap_or_else(|| self.clone())
     }
 
     /// The unbroken runs, in order.
@@ -83,7 +85,8 @@ impl Slots {
                 let start = left.trailing_zeros();
                 let end = start + (left >> start).trailing_ones();
                 left &= u64::MAX.checked_shl(end).unwrap_or(0);
-                let (first, last) = (base + start as u16, base + end as u16 - 1);
+                let first = base + start as u16;
+                let last = base + end as u16 - 1;
                 match ranges.last_mut() {
                     Some(run) if run.end() + 1 == first => *run = *run.start()..=last,
                     _ => ranges.push(first..=last),

@@ -59,8 +59,10 @@ impl From<TryGetError> for Malformed {
 pub fn length(prefix: &[u8; PREFIX_BYTES], longest_published: usize) -> Result<usize, Malformed> {
     let fields = prefix.strip_prefix(SIGNATURE);
     let mut fields = fields.ok_or(Malformed("this is not the protocol of the cluster bus"))?;
-    let (length, version) = (fields.get_u32() as usize, fields.get_u16());
-    let (_port, kind) = (fields.get_u16(), fields.get_u16());
+    let length = fields.get_u32() as usize;
+    let version = fields.get_u16();
+    let _port = fields.get_u16();
+    let kind = fields.get_u16();
     let longest = match kind {
         4 | 10 => LONGEST_MESSAGE.saturating_add(longest_published),
         _ => LONGEST_MESSAGE,
@@ -99,8 +101,10 @@ impl Reader {
     }
 
     fn rumour(&mut self) -> Result<Rumour, Malformed> {
-        let (id, pinged_secs) = (self.id()?, self.0.try_get_u32()?);
-        let (ponged_secs, host) = (self.0.try_get_u32()?, self.name(HOST_BYTES)?);
+        let id = self.id()?;
+        let pinged_secs = self.0.try_get_u32()?;
+        let ponged_secs = self.0.try_get_u32()?;
+        let host = self.name(HOST_BYTES)?;
         let mut fields = self.take(10)?;
         let [port, bus_port, flags, other_port] = [(); 4].map(|()| fields.get_u16());
         let host = Some(host).filter(|_| flags & role::NO_ADDRESS == 0);
@@ -127,7 +131,8 @@ impl Reader {
         }
         for _ in 0..extensions {
             let mut head = self.take(EXTENSION_HEAD_BYTES)?;
-            let (length, kind) = (head.get_u32() as usize, head.get_u16());
+            let length = head.get_u32() as usize;
+            let kind = head.get_u16();
             let length = length.checked_sub(EXTENSION_HEAD_BYTES).ok_or(CUT_SHORT)?;
             let mut own = Self(self.take(length)?);
             match kind {
@@ -174,15 +179,18 @@ pub fn decode(bytes: Bytes) -> Result<Message, Malformed> {
     let mut front = reader.take(40)?.split_off(10);
     let [port, kind, rumours] = [(); 3].map(|()| front.get_u16());
     let [current_epoch, config_epoch, offset] = [(); 3].map(|()| front.get_u64());
-    let (sender, slots) = (reader.id()?, reader.slots()?);
+    let sender = reader.id()?;
+    let slots = reader.slots()?;
     let primary = match reader.0.starts_with(&[0; ID_BYTES]) {
         true => reader.take(ID_BYTES).map(|_| None)?,
         false => Some(reader.id()?),
     };
-    let (host, extensions) = (reader.name(HOST_BYTES)?, reader.0.try_get_u16()?);
+    let host = reader.name(HOST_BYTES)?;
+    let extensions = reader.0.try_get_u16()?;
     let mut back = reader.take(RESERVED_BYTES + 10)?.split_off(RESERVED_BYTES);
     let [other_port, bus_port, flags] = [(); 3].map(|()| back.get_u16());
-    let (state, marks) = (back.get_u8(), back.get_u8());
+    let state = back.get_u8();
+    let marks = back.get_u8();
     let header = Header {
         sender,
         endpoint: Endpoint {
@@ -230,7 +238,8 @@ fn put_rumour(out: &mut Vec<u8>, rumour: &Rumour) {
     out.put_u32(rumour.pinged_secs);
     out.put_u32(rumour.ponged_secs);
     put_padded(out, endpoint.host.as_bytes(), HOST_BYTES);
-    let (port, bus_port) = (endpoint.port, endpoint.bus_port);
+    let port = endpoint.port;
+    let bus_port = endpoint.bus_port;
     for field in [port, bus_port, flags, endpoint.other_port, 0] {
         out.put_u16(field);
     }
@@ -243,15 +252,20 @@ fn extensions_of(gossip: &Gossip) -> Vec<(u16, Vec<u8>)> {
     ];
     let names = names.into_iter().filter(|(_, name)| !name.is_empty());
     let names = names.map(|(kind, name)| (kind, [name.as_bytes(), &[0]].concat()));
-    let banned = (gossip.banned.iter())
+    let banned = gossip
+        .banned
+        .iter()
         .map(|(id, secs)| [id.as_bytes(), &secs.to_be_bytes()].concat())
         .map(|data| (extension::BANNED, data));
-    let shard = (gossip.shard).map(|id| (extension::SHARD, id.as_bytes().to_vec()));
+    let shard = gossip
+        .shard
+        .map(|id| (extension::SHARD, id.as_bytes().to_vec()));
     names.chain(banned).chain(shard).collect()
 }
 
 fn put_header(out: &mut Vec<u8>, message: &Message, rumours: usize, extensions: usize) {
-    let (header, endpoint) = (&message.header, &message.header.endpoint);
+    let header = &message.header;
+    let endpoint = &message.header.endpoint;
     out.put_slice(SIGNATURE);
     out.put_u32(0);
     for field in [VERSION, endpoint.port, message.body.kind(), rumours as u16] {

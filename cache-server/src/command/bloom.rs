@@ -29,7 +29,7 @@ impl Plan {
         let error_rate = self.error_rate.min(MAX_ERROR_RATE);
         let expansion = (self.expansion != 0).then_some(self.expansion as u32);
         Bloom::new(self.capacity as u64, error_rate, expansion)
-            .map_err(|_| Error::new("ERR Insufficient memory to create filter"))
+            .map_err(|_| Error::fixed("ERR Insufficient memory to create filter"))
     }
 }
 
@@ -39,9 +39,11 @@ fn is_error_rate(rate: &f64) -> bool {
 
 fn reserve_plan(mut args: Args) -> Result<Plan> {
     let mut plan = Plan::DEFAULT;
-    plan.error_rate = args.float().map_err(|_| Error::new("ERR bad error rate"))?;
+    plan.error_rate = args
+        .float()
+        .map_err(|_| Error::fixed("ERR bad error rate"))?;
     if !is_error_rate(&plan.error_rate) {
-        return Err(Error::new(
+        return Err(Error::fixed(
             "ERR error rate must be in the range (0.000000, 1.000000)",
         ));
     }
@@ -58,18 +60,19 @@ fn reserve_plan(mut args: Args) -> Result<Plan> {
         1,
         MAX_CAPACITY,
     )?;
-    let (mut fixed, mut expansion) = (false, None);
+    let mut fixed = false;
+    let mut expansion = None;
     while let Some(word) = args.keyword() {
         match &*word {
             "nonscaling" => fixed = true,
-            "expansion" if args.is_empty() => return Err(Error::new("ERR no expansion")),
+            "expansion" if args.is_empty() => return Err(Error::fixed("ERR no expansion")),
             "expansion" => expansion = Some(args.integer_or("ERR bad expansion")?),
             _ => return Err(Error::SYNTAX),
         }
     }
     plan.expansion = match (fixed, expansion) {
         (true, None | Some(0)) => 0,
-        (true, Some(_)) => return Err(Error::new("Nonscaling filters cannot expand")),
+        (true, Some(_)) => return Err(Error::fixed("Nonscaling filters cannot expand")),
         (false, Some(expansion)) => within("expansion", expansion, 0, MAX_EXPANSION)?,
         (false, None) => plan.expansion,
     };
@@ -77,9 +80,10 @@ fn reserve_plan(mut args: Args) -> Result<Plan> {
 }
 
 fn reserve(cx: &mut Context, mut args: Args) -> Result {
-    let (key, plan) = (args.bytes()?, reserve_plan(args)?);
+    let key = args.bytes()?;
+    let plan = reserve_plan(args)?;
     if cx.db.write::<Bloom>(key)?.is_some() {
-        return Err(Error::new("ERR item exists"));
+        return Err(Error::fixed("ERR item exists"));
     }
     cx.db.insert(key, plan.build()?, Ttl::Clear);
     cx.db.changed(key, Event::module("bf.reserve"));
@@ -136,7 +140,9 @@ fn madd(cx: &mut Context, mut args: Args) -> Result {
 
 fn insert(cx: &mut Context, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let (mut plan, mut create, mut fixed) = (Plan::DEFAULT, true, false);
+    let mut plan = Plan::DEFAULT;
+    let mut create = true;
+    let mut fixed = false;
     let number = |args: &mut Args, min, max, refusal: &'static str| {
         let number = args.integer().ok().filter(|n| (min..=max).contains(n));
         number.ok_or(Error::new(refusal))
@@ -151,9 +157,9 @@ fn insert(cx: &mut Context, mut args: Args) -> Result {
             "expansion" => plan.expansion = number(&mut args, 0, MAX_EXPANSION, "Bad expansion")?,
             "error" => {
                 let rate = args.float().ok().filter(is_error_rate);
-                plan.error_rate = rate.ok_or(Error::new("Bad error rate"))?;
+                plan.error_rate = rate.ok_or(Error::fixed("Bad error rate"))?;
             }
-            _ => return Err(Error::new("Unknown argument received")),
+            _ => return Err(Error::fixed("Unknown argument received")),
         }
     }
     if fixed {
@@ -200,7 +206,7 @@ fn info(cx: &mut Context, mut args: Args) -> Result {
     facts.retain(|(name, ..)| wanted.as_deref().is_none_or(|wanted| wanted == *name));
     let labelled = wanted.is_none() || cx.reply.is_resp3();
     match facts.len() {
-        0 => return Err(Error::new("Invalid information value")),
+        0 => return Err(Error::fixed("Invalid information value")),
         len if labelled => cx.reply.map(len),
         len => cx.reply.array(len),
     }
@@ -244,15 +250,15 @@ fn loadchunk(cx: &mut Context, mut args: Args) -> Result {
         Some(filter) => {
             let offset = (cursor as u64).wrapping_sub(chunk.len() as u64 + 1);
             let bits = filter.bits_from_mut(offset);
-            let bits = bits.ok_or(Error::new("ERR invalid offset - no link found"))?;
-            let too_big = Error::new("ERR invalid chunk - Too big for current filter");
+            let bits = bits.ok_or(Error::fixed("ERR invalid offset - no link found"))?;
+            let too_big = Error::fixed("ERR invalid chunk - Too big for current filter");
             bits.get_mut(..chunk.len())
                 .ok_or(too_big)?
                 .copy_from_slice(chunk);
         }
         None if cursor == 1 => {
             let filter = rdb::bloom::from_header(chunk);
-            let filter = filter.map_err(|_| Error::new("ERR received bad data"))?;
+            let filter = filter.map_err(|_| Error::fixed("ERR received bad data"))?;
             cx.db.insert(key, filter, Ttl::Clear);
         }
         None => return Err(Error::new(NOT_FOUND)),

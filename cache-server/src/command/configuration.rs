@@ -38,7 +38,8 @@ fn refusal(name: &[u8], problem: impl std::fmt::Display) -> Error {
 
 /// The settings with all of `pairs` applied, and the directives that they name.
 fn changed(cx: &Context, pairs: &[[&[u8]; 2]]) -> Result<(Config, Vec<&'static str>)> {
-    let (mut config, mut names) = (Config::clone(cx.config), Vec::new());
+    let mut config = Config::clone(cx.config);
+    let mut names = Vec::new();
     let is_trusted = config
         .enable_protected_configs
         .allows(cx.client.peer.endpoints.is_local);
@@ -114,7 +115,8 @@ fn rewrite(cx: &mut Context, _: Args) -> Result {
     let mut config = Config::clone(cx.config);
     // The nodes file says whom a cluster's node follows.
     config.replicaof.take_if(|_| config.cluster.enabled);
-    (config.rewrite(file, &users))
+    config
+        .rewrite(file, &users)
         .map_err(|error| Error::new(format!("ERR Rewriting config file: {error}")))?;
     cx.reply.ok();
     Ok(())

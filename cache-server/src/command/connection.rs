@@ -32,7 +32,9 @@ fn quit(cx: &mut Context, _: Args) -> Result {
 
 fn speak(cx: &mut Context, protocol: Protocol) {
     cx.reply.protocol = protocol;
-    (cx.client.peer).set_flag(Marks::RESP3, protocol == Protocol::Resp3);
+    cx.client
+        .peer
+        .set_flag(Marks::RESP3, protocol == Protocol::Resp3);
 }
 
 fn reset(cx: &mut Context, _: Args) -> Result {
@@ -61,7 +63,8 @@ fn hello(cx: &mut Context, mut args: Args) -> Result {
         true => cx.reply.protocol,
         false => protocol_version(&mut args)?,
     };
-    let (mut credentials, mut name) = (None, None);
+    let mut credentials = None;
+    let mut name = None;
     while let Some(option) = args.optional() {
         match &*Keyword::of(option) {
             "auth" if args.len() >= 2 => credentials = Some((args.bytes()?, args.bytes()?)),

@@ -32,7 +32,8 @@ fn swapdb(cx: &mut Context, mut args: Args) -> Result {
     let mut index = |error| args.integer_in(INDEXES).map_err(|_| Error::fixed(error));
     let first = index("ERR invalid first DB index")?;
     let second = index("ERR invalid second DB index")?;
-    (cx.db).swap(existing_index(cx, first)?, existing_index(cx, second)?);
+    cx.db
+        .swap(existing_index(cx, first)?, existing_index(cx, second)?);
     cx.reply.ok();
     Ok(())
 }

@@ -30,7 +30,8 @@ fn slowlog_get(cx: &mut Context, mut args: Args) -> Result {
             ));
         }
     };
-    let (log, reply) = (cx.server.diagnostics.slowlog.lock(), &mut *cx.reply);
+    let log = cx.server.diagnostics.slowlog.lock();
+    let reply = &mut *cx.reply;
     reply.array(count.min(log.entries.len()));
     for entry in log.entries.iter().take(count) {
         reply.array(6);
@@ -84,7 +85,8 @@ fn history(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn latency_reset(cx: &mut Context, mut args: Args) -> Result {
-    let (mut spikes, events) = (cx.server.diagnostics.spikes.lock(), args.rest());
+    let mut spikes = cx.server.diagnostics.spikes.lock();
+    let events = args.rest();
     let before = spikes.len();
     spikes.retain(|event, _| !events.is_empty() && !events.contains(&event.as_bytes()));
     cx.reply.count(before - spikes.len());
@@ -94,7 +96,8 @@ fn latency_reset(cx: &mut Context, mut args: Args) -> Result {
 /// A line of figures, and the highest of the samples kept.
 fn summary(event: &str, history: &History) -> (String, i64) {
     let millis = history.samples.iter().map(|sample| sample.millis);
-    let (low, high) = (millis.clone().min().unwrap_or(0), millis.max().unwrap_or(0));
+    let low = millis.clone().min().unwrap_or(0);
+    let high = millis.max().unwrap_or(0);
     let worst = history.worst_millis;
     (
         format!("{event} - high {high} ms, low {low} ms (all time high {worst} ms)\n"),
@@ -103,7 +106,8 @@ fn summary(event: &str, history: &History) -> (String, i64) {
 }
 
 fn graph(cx: &mut Context, mut args: Args) -> Result {
-    let (spikes, event) = (cx.server.diagnostics.spikes.lock(), lossy(args.bytes()?));
+    let spikes = cx.server.diagnostics.spikes.lock();
+    let event = lossy(args.bytes()?);
     let missing = || Error::new(format!("ERR No samples available for event '{event}'"));
     let history = spikes.get(&*event).ok_or_else(missing)?;
     let (mut text, high) = summary(&event, history);
@@ -145,7 +149,8 @@ fn doctor(cx: &mut Context, _: Args) -> Result {
 }
 
 fn histogram(cx: &mut Context, mut args: Args) -> Result {
-    let (names, stats) = (args.rest(), &cx.server.stats);
+    let names = args.rest();
+    let stats = &cx.server.stats;
     let is_named = |command: &Command| {
         let container = command.name.split('|').next().unwrap_or_default();
         let is = |own: &str| {
@@ -155,9 +160,13 @@ fn histogram(cx: &mut Context, mut args: Args) -> Result {
         };
         names.is_empty() || is(command.name) || is(container)
     };
-    let (mark, mut shown) = (cx.reply.mark(), 0);
-    for command in
-        (cx.server.commands.all()).filter(|own| cx.config.latency_tracking && is_named(own))
+    let mark = cx.reply.mark();
+    let mut shown = 0;
+    for command in cx
+        .server
+        .commands
+        .all()
+        .filter(|own| cx.config.latency_tracking && is_named(own))
     {
         let calls = stats.total((command.id, CommandStat::Calls)) as usize;
         let count = |bucket| stats.total(Counter::of_duration(command.id, bucket)) as usize;

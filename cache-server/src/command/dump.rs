@@ -34,11 +34,11 @@ impl Options {
                 ("replace", _) => options.replace = true,
                 ("absttl", _) => options.absolute_ttl = true,
                 ("idletime", 1..) if options.frequency.is_none() => {
-                    let refusal = Error::new("ERR Invalid IDLETIME value, must be >= 0");
+                    let refusal = Error::fixed("ERR Invalid IDLETIME value, must be >= 0");
                     options.idle_seconds = Some(args.integer()?.try_into().or(Err(refusal))?);
                 }
                 ("freq", 1..) if options.idle_seconds.is_none() => {
-                    let refusal = Error::new("ERR Invalid FREQ value, must be >= 0 and <= 255");
+                    let refusal = Error::fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
                     options.frequency = Some(args.integer()?.try_into().or(Err(refusal))?);
                 }
                 _ => return Err(Error::SYNTAX),
@@ -50,11 +50,12 @@ impl Options {
 
 fn load(cx: &Context, payload: &[u8]) -> Result<Loaded> {
     let unsealed = rdb::unseal(payload);
-    let (body, dialect) =
-        unsealed.ok_or(Error::new("ERR DUMP payload version or checksum are wrong"))?;
+    let (body, dialect) = unsealed.ok_or(Error::fixed(
+        "ERR DUMP payload version or checksum are wrong",
+    ))?;
     rdb::restore(body, dialect, &cx.config.limits()).map_err(|error| {
         tracing::debug!(%error, "RESTORE refused a payload");
-        Error::new("ERR Bad data format")
+        Error::fixed("ERR Bad data format")
     })
 }
 
@@ -62,10 +63,10 @@ fn restore(cx: &mut Context, mut args: Args) -> Result {
     let (key, ttl, payload) = (args.bytes()?, args.bytes()?, args.bytes()?);
     let options = Options::parse(args)?;
     if !options.replace && cx.db.peek(key).is_some() {
-        return Err(Error::new("BUSYKEY Target key name already exists."));
+        return Err(Error::fixed("BUSYKEY Target key name already exists."));
     }
     let deadline = match integer(ttl)? {
-        ..0 => return Err(Error::new("ERR Invalid TTL value, must be >= 0")),
+        ..0 => return Err(Error::fixed("ERR Invalid TTL value, must be >= 0")),
         0 => None,
         deadline if options.absolute_ttl => Some(deadline),
         ttl => Some(cx.db.now().saturating_add(ttl)),

@@ -29,10 +29,8 @@ impl Report {
     pub fn bytes(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
         let power = bytes.checked_ilog(1024).unwrap_or(0) as usize;
-        let (size, unit) = (
-            bytes as f64 / 1024f64.powi(power as i32),
-            &"BKMGTPE"[power..=power],
-        );
+        let size = bytes as f64 / 1024f64.powi(power as i32);
+        let unit = &"BKMGTPE"[power..=power];
         let decimals = if power == 0 { 0 } else { 2 };
         self.field(
             format_args!("{name}_human"),

@@ -121,7 +121,10 @@ fn write_info(reply: &mut Reply, command: &Command) {
         0 => reply.set(0),
         len => reply.array(len),
     }
-    (command.subcommands.iter()).for_each(|own| write_info(reply, own));
+    command
+        .subcommands
+        .iter()
+        .for_each(|own| write_info(reply, own));
 }
 
 fn info(cx: &mut Context, mut args: Args) -> Result {
@@ -148,7 +151,8 @@ fn count(cx: &mut Context, _: Args) -> Result {
 fn list(cx: &mut Context, mut args: Args) -> Result {
     let mut rows: Vec<_> = cx.server.commands.all().collect();
     if args.eat("filterby") {
-        let (kind, value) = (Keyword::of(args.bytes()?), args.bytes()?);
+        let kind = Keyword::of(args.bytes()?);
+        let value = args.bytes()?;
         let category = Category::from_name(&lossy(value).to_uppercase()).unwrap_or_default();
         match &*kind {
             "module" => rows.clear(),

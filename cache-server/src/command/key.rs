@@ -63,7 +63,8 @@ fn renamenx(cx: &mut Context, args: Args) -> Result {
 
 fn copy(cx: &mut Context, mut args: Args) -> Result {
     let (from, to) = (args.bytes()?, args.bytes()?);
-    let (mut target, mut may_replace) = (cx.db.index(), false);
+    let mut target = cx.db.index();
+    let mut may_replace = false;
     while let Some(word) = args.keyword() {
         match &*word {
             "replace" => may_replace = true,
@@ -88,7 +89,8 @@ fn copy(cx: &mut Context, mut args: Args) -> Result {
 
 fn move_key(cx: &mut Context, mut args: Args) -> Result {
     cx.refuse_in_cluster("ERR MOVE is not allowed in cluster mode")?;
-    let (key, target) = (args.bytes()?, database_index(cx, &mut args)?);
+    let key = args.bytes()?;
+    let target = database_index(cx, &mut args)?;
     if target == cx.db.index() {
         return Err(SAME_KEY);
     }
@@ -98,7 +100,8 @@ fn move_key(cx: &mut Context, mut args: Args) -> Result {
     if let Some(entry) = entry {
         cx.db.within(target, |db| db.put(key, entry));
         cx.db.changed(key, Event::generic("move_from"));
-        (cx.db).within(target, |db| db.changed(key, Event::generic("move_to")));
+        cx.db
+            .within(target, |db| db.changed(key, Event::generic("move_to")));
     }
     Ok(())
 }

@@ -28,7 +28,8 @@ struct Options<'a> {
 
 impl<'a> Options<'a> {
     fn parse(argv: &'a [&'a [u8]]) -> Result<Self> {
-        let (mut args, keys) = (Args::new(argv, 6), &argv[3..4]);
+        let mut args = Args::new(argv, 6);
+        let keys = &argv[3..4];
         let mut options = Self {
             keys,
             ..Self::default()
@@ -130,11 +131,10 @@ fn send(
 
 fn migrate(cx: &mut Context, mut args: Args) -> Result {
     let options = Options::parse(args.all())?;
-    let (host, port) = (
-        lossy(args.bytes()?).into_owned(),
-        args.integer_in(0..=u16::MAX.into())? as u16,
-    );
-    let (_key, db) = (args.bytes()?, print_integer(args.integer()?));
+    let host = lossy(args.bytes()?).into_owned();
+    let port = args.integer_in(0..=u16::MAX.into())? as u16;
+    let _key = args.bytes()?;
+    let db = print_integer(args.integer()?);
     let timeout_ms = u64::try_from(args.integer()?).ok().filter(|ms| *ms > 0);
     let mut keys = options.keys.to_vec();
     keys.sort_unstable();

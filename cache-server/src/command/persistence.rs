@@ -52,7 +52,9 @@ fn lastsave(cx: &mut Context, _: Args) -> Result {
 }
 
 fn shutdown(cx: &mut Context, mut args: Args) -> Result {
-    let (mut saves, mut is_now, mut is_forced) = (None, false, false);
+    let mut saves = None;
+    let mut is_now = false;
+    let mut is_forced = false;
     while let Some(word) = args.keyword() {
         match &*word {
             "save" if saves != Some(false) => saves = Some(true),
@@ -77,9 +79,12 @@ fn shutdown(cx: &mut Context, mut args: Args) -> Result {
     let from = &cx.client.peer.endpoints.remote;
     tracing::info!("shutting down, as the client at {from} asked");
     let mut schedule = server.persistence.schedule.lock();
-    (schedule.skips_last_save, schedule.skips_replicas) = (true, is_now);
+    schedule.skips_last_save = true;
+    schedule.skips_replicas = is_now;
     // The client takes the closing of its connection to mean that nothing more will be served.
-    (server.pause).begin(Paused::Everything, i64::MAX, cx.db.now());
+    server
+        .pause
+        .begin(Paused::Everything, i64::MAX, cx.db.now());
     server.stopping.cancel();
     cx.client.closing = true;
     Ok(())

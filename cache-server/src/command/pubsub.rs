@@ -7,7 +7,9 @@ use crate::glob;
 /// Writes the push that confirms a change, with how many such subscriptions there now are.
 fn confirm(cx: &mut Context, topic: Topic, verb: &str, name: Option<&[u8]>) {
     let [channels, patterns, shards] = cx.client.subscriptions.each_ref().map(|own| own.len());
-    (cx.client.peer).set_flag(Marks::SUBSCRIBED, channels + patterns + shards > 0);
+    cx.client
+        .peer
+        .set_flag(Marks::SUBSCRIBED, channels + patterns + shards > 0);
     let (prefix, count) = match topic {
         Topic::Channel => ("", channels + patterns),
         Topic::Pattern => ("p", channels + patterns),
@@ -21,7 +23,8 @@ fn confirm(cx: &mut Context, topic: Topic, verb: &str, name: Option<&[u8]>) {
 
 /// Takes the channels that have gone with their slots off the client's list.
 fn catch_up(cx: &mut Context) {
-    let (peer, pubsub) = (&cx.client.peer, &cx.server.clients.pubsub);
+    let peer = &cx.client.peer;
+    let pubsub = &cx.server.clients.pubsub;
     if peer.has(Marks::DISLODGED) {
         peer.set_flag(Marks::DISLODGED, false);
         let own = &mut cx.client.subscriptions[Topic::Shard as usize];
@@ -38,7 +41,10 @@ fn subscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
     catch_up(cx);
     for &name in args.rest() {
         cx.client.subscriptions[topic as usize].insert(name.into());
-        (cx.server.clients.pubsub).subscribe(topic, name, &cx.client.peer);
+        cx.server
+            .clients
+            .pubsub
+            .subscribe(topic, name, &cx.client.peer);
         confirm(cx, topic, "subscribe", Some(name));
     }
     Ok(())
@@ -55,7 +61,10 @@ fn unsubscribe(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
     }
     for name in names {
         cx.client.subscriptions[topic as usize].remove(&name);
-        (cx.server.clients.pubsub).unsubscribe(topic, &name, cx.client.peer.id);
+        cx.server
+            .clients
+            .pubsub
+            .unsubscribe(topic, &name, cx.client.peer.id);
         // No message may follow the confirmation: the client would take it for a reply.
         if cx.origin == Origin::Client {
             cx.client.peer.collect_mail(cx.reply);
@@ -82,7 +91,8 @@ fn publish(cx: &mut Context, mut args: Args) -> Result {
 
 fn spublish(cx: &mut Context, mut args: Args) -> Result {
     let pubsub = &cx.server.clients.pubsub;
-    (cx.reply).count(pubsub.publish_to_shard(args.bytes()?, args.bytes()?));
+    cx.reply
+        .count(pubsub.publish_to_shard(args.bytes()?, args.bytes()?));
     pass_on(cx, args.all(), true);
     Ok(())
 }
@@ -100,13 +110,15 @@ fn numsub(cx: &mut Context, mut args: Args, topic: Topic) -> Result {
     cx.reply.array(args.len() * 2);
     for name in args.rest() {
         cx.reply.bulk(name);
-        (cx.reply).count(cx.server.clients.pubsub.subscriber_count(topic, name));
+        cx.reply
+            .count(cx.server.clients.pubsub.subscriber_count(topic, name));
     }
     Ok(())
 }
 
 fn numpat(cx: &mut Context, _: Args) -> Result {
-    (cx.reply).count(cx.server.clients.pubsub.name_count(Topic::Pattern));
+    cx.reply
+        .count(cx.server.clients.pubsub.name_count(Topic::Pattern));
     Ok(())
 }
 

@@ -15,7 +15,8 @@ impl<'a> ScanOptions<'a> {
         args: &mut Args<'a>,
         mut extra: impl FnMut(&str, &mut Args<'a>) -> Result<bool>,
     ) -> Result<Self> {
-        let (mut count, mut pattern) = (10, None);
+        let mut count = 10;
+        let mut pattern = None;
         while let Some(word) = args.keyword() {
             match &*word {
                 "match" => pattern = Some(args.bytes()?),
@@ -32,19 +33,22 @@ impl<'a> ScanOptions<'a> {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        (self.pattern).is_none_or(|pattern| glob::matches(pattern, name))
+        self.pattern
+            .is_none_or(|pattern| glob::matches(pattern, name))
     }
 }
 
 fn scan(cx: &mut Context, mut args: Args) -> Result {
-    let (cursor, mut wanted_type) = (args.cursor()?, None);
+    let cursor = args.cursor()?;
+    let mut wanted_type = None;
     let options = ScanOptions::parse(&mut args, |word, args| {
         if word == "type" {
             wanted_type = Some(args.bytes()?);
         }
         Ok(word == "type")
     })?;
-    let (mark, mut found) = (cx.reply.mark(), 0);
+    let mark = cx.reply.mark();
+    let mut found = 0;
     let next = cx.db.scan(cursor, options.count, |entry| {
         let has_type = |name: &[u8]| name.eq_ignore_ascii_case(entry.type_name().as_bytes());
         if options.matches(entry.key()) && wanted_type.is_none_or(has_type) {
@@ -61,7 +65,9 @@ fn scan(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn keys(cx: &mut Context, mut args: Args) -> Result {
-    let (pattern, mark, mut found) = (args.bytes()?, cx.reply.mark(), 0);
+    let pattern = args.bytes()?;
+    let mark = cx.reply.mark();
+    let mut found = 0;
     cx.db.for_each_entry(|entry| {
         if glob::matches(pattern, entry.key()) {
             cx.reply.bulk(entry.key());

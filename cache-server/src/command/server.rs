@@ -13,7 +13,7 @@ fn time(cx: &mut Context, _: Args) -> Result {
 }
 
 fn lolwut(cx: &mut Context, _: Args) -> Result {
-    (cx.reply).verbatim(&format!(
+    cx.reply.verbatim(&format!(
         "Unstale {OWN_VERSION}, Redis ver. {REDIS_VERSION}\n"
     ));
     Ok(())

@@ -42,7 +42,8 @@ impl<'a> Pattern<'a> {
                 Self::Nothing
             };
         };
-        let (prefix, rest) = (&text[..star], &text[star + 1..]);
+        let prefix = &text[..star];
+        let rest = &text[star + 1..];
         let (suffix, field) = match memchr::memmem::find(rest, b"->") {
             Some(arrow) if arrow + 2 < rest.len() => (&rest[..arrow], Some(&rest[arrow + 2..])),
             _ => (rest, None),
@@ -154,7 +155,9 @@ fn select(cx: &mut Context, key: &[u8], options: &mut Options) -> Result<Vec<Tex
     // What is stored or given to a script must not depend on the order of a hash table.
     let must_repeat = options.destination.is_some() || cx.origin == Origin::Script;
     if options.unsorted && must_repeat && matches!(collection, Collection::Set(_)) {
-        (options.unsorted, options.alphabetic, options.by) = (false, true, None);
+        options.unsorted = false;
+        options.alphabetic = true;
+        options.by = None;
     }
     let len = collection.len();
     let window = options.window(len);
@@ -205,7 +208,7 @@ fn number(text: &[u8]) -> Result<f64> {
         number.is_normal() || text.is_empty() || parse_f64(text.trim_ascii_start()).is_some()
     };
     let number = parse_f64_lenient(text).filter(in_range);
-    number.ok_or(Error::new(
+    number.ok_or(Error::fixed(
         "ERR One or more scores can't be converted into double",
     ))
 }
@@ -278,7 +281,8 @@ fn sort(cx: &mut Context, mut args: Args, may_store: bool) -> Result {
 
 /// The last STORE counts, and an option's own arguments are not options.
 fn destination_key(argv: &[&[u8]], found: &mut dyn FnMut(usize, KeyUse)) {
-    let (mut at, mut destination) = (2, None);
+    let mut at = 2;
+    let mut destination = None;
     while at + 1 < argv.len() {
         let is = |word: &str| argv[at].eq_ignore_ascii_case(word.as_bytes());
         if is("store") {

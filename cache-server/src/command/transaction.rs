@@ -25,7 +25,11 @@ fn discard(cx: &mut Context, _: Args) -> Result {
 fn exec(cx: &mut Context, _: Args) -> Result {
     let transaction = cx.client.transaction.take();
     let transaction = transaction.ok_or(Error::fixed("ERR EXEC without MULTI"))?;
-    let is_intact = (cx.client.watch.as_ref()).is_none_or(|watch| cx.db.is_intact(watch));
+    let is_intact = cx
+        .client
+        .watch
+        .as_ref()
+        .is_none_or(|watch| cx.db.is_intact(watch));
     cx.discard_transaction();
     if transaction.spoiled {
         return Err(Error::fixed(

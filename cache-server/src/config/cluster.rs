@@ -75,6 +75,6 @@ pub fn announced_name(text: &str) -> Parsed<String> {
 
 fn name(text: &str, longest: usize) -> Parsed<String> {
     let fits = text.is_empty() || (is_host(text) && text.len() <= longest);
-    (fits.then(|| text.to_owned()))
+    fits.then(|| text.to_owned())
         .ok_or_else(|| format!("argument must be up to {longest} letters, digits or .-_:"))
 }

@@ -119,7 +119,11 @@ impl Loader {
             (b"include" | b"user", _) => Err(origin.error("wrong number of arguments")),
             (b"sentinel", _) => {
                 let problem = "this is a Sentinel's setting: run `unstale sentinel FILE`";
-                let lines = (self.config.sentinel.as_mut()).ok_or_else(|| origin.error(problem))?;
+                let lines = self
+                    .config
+                    .sentinel
+                    .as_mut()
+                    .ok_or_else(|| origin.error(problem))?;
                 lines.push((origin.clone(), values.to_vec()));
                 Ok(())
             }
@@ -239,17 +243,18 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn whatever_a_directive_accepts_it_reads_back(
-            row in prop::sample::select(Directive::all().map(|row| row.name).collect::<Vec<_>>()),
-            value in "-?[0-9]{0,21}(kb|g)?|yes|no|[AKEgn$]{0,4}|pubsub 1 2 3|\\PC{0,6}",
-        ) {
-            let row = Directive::find(row.as_bytes()).unwrap();
-            let (mut first, mut second) = (Config::default(), Config::default());
-            if row.set(&mut first, value.as_bytes()).is_ok() {
-                row.set(&mut second, row.get(&first).as_bytes()).unwrap();
+            #[test]
+            fn whatever_a_directive_accepts_it_reads_back(
+                row in prop::sample::select(Directive::all().map(|row| row.name).collect::<Vec<_>>()),
+                value in "-?[0-9]{0,21}(kb|g)?|yes|no|[AKEgn$]{0,4}|pubsub 1 2 3|\\PC{0,6}",
+            ) {
+                let row = Directive::find(row.as_bytes()).unwrap();
+    let mut first = Config::default();
+    let mut second = Config::default();
+                if row.set(&mut first, value.as_bytes()).is_ok() {
+                    row.set(&mut second, row.get(&first).as_bytes()).unwrap();
+                }
+                prop_assert_eq!(first, second);
             }
-            prop_assert_eq!(first, second);
         }
-    }
 }

@@ -65,7 +65,8 @@ impl OutputLimits {
 impl Show for OutputLimits {
     fn show(&self) -> String {
         let class = |name, limit: OutputLimit| {
-            let (hard, soft) = (limit.hard_bytes, limit.soft_bytes);
+            let hard = limit.hard_bytes;
+            let soft = limit.soft_bytes;
             format!("{name} {hard} {soft} {}", limit.soft_secs)
         };
         [

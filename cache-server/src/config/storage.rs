@@ -26,7 +26,8 @@ impl SaveRule {
     pub(super) fn list(text: &str) -> Parsed<Vec<Self>> {
         let words: Vec<_> = text.split_whitespace().collect();
         let rule = |pair: &[&str]| {
-            let (secs, changes) = (count(pair[0]).ok()?, count(pair.get(1)?).ok()?);
+            let secs = count(pair[0]).ok()?;
+            let changes = count(pair.get(1)?).ok()?;
             (secs > 0).then_some(Self { secs, changes })
         };
         let rules: Option<_> = words.chunks(2).map(rule).collect();

@@ -37,7 +37,8 @@ impl Monitors {
         source: &str,
         argv: impl Iterator<Item = &'a [u8]>,
     ) {
-        let (secs, micros) = (unix_micros / 1_000_000, unix_micros % 1_000_000);
+        let secs = unix_micros / 1_000_000;
+        let micros = unix_micros % 1_000_000;
         let mut line = format!("+{secs}.{micros:06} [{db} {source}]");
         for argument in argv {
             line.push(' ');

@@ -137,7 +137,9 @@ impl History {
 
     /// Says that the data is no longer what the stream made it.
     pub fn forget(&mut self) {
-        (self.is_kept, self.db, self.start) = (false, None, self.end);
+        self.is_kept = false;
+        self.db = None;
+        self.start = self.end;
         self.blocks = VecDeque::new();
         self.rename(random_id());
     }
@@ -145,8 +147,11 @@ impl History {
     /// Says that the data is what another stream had made it at `position`.
     pub fn adopt(&mut self, position: Position) {
         self.forget();
-        (self.id, self.db, self.is_kept) = (position.id, Some(position.db), true);
-        (self.start, self.end) = (position.offset, position.offset);
+        self.id = position.id;
+        self.db = Some(position.db);
+        self.is_kept = true;
+        self.start = position.offset;
+        self.end = position.offset;
         self.last_change = position.offset;
     }
 
@@ -163,7 +168,8 @@ impl History {
 
     /// Makes the stream this server's own from here on.
     pub fn branch(&mut self) {
-        (self.is_relayed, self.db) = (false, None);
+        self.is_relayed = false;
+        self.db = None;
         self.rename(random_id());
     }
 
@@ -172,7 +178,8 @@ impl History {
         if self.is_own() {
             let mut db = self.db;
             unit.emit(&mut db, |bytes| self.push(bytes));
-            (self.db, self.last_change) = (db, self.end);
+            self.db = db;
+            self.last_change = self.end;
         }
     }
 
@@ -186,13 +193,16 @@ impl History {
     /// Adds whole units of a primary's stream, after which `db` is selected.
     pub fn relay(&mut self, bytes: &[u8], db: usize) {
         self.push(bytes);
-        (self.db, self.last_change) = (Some(db), self.end);
+        self.db = Some(db);
+        self.last_change = self.end;
     }
 
     fn push(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let Some(last) = self.blocks.back_mut().filter(|it| it.len() < BLOCK_BYTES) else {
-                let mut block = (self.trim()).unwrap_or_else(|| Vec::with_capacity(BLOCK_BYTES));
+                let mut block = self
+                    .trim()
+                    .unwrap_or_else(|| Vec::with_capacity(BLOCK_BYTES));
                 block.clear();
                 self.blocks.push_back(block);
                 continue;
@@ -211,7 +221,8 @@ impl History {
     fn trim(&mut self) -> Option<Vec<u8>> {
         self.cursors.retain(|cursor| cursor.strong_count() > 0);
         let cursors = self.cursors.iter().filter_map(Weak::upgrade);
-        let needed = (cursors.map(|cursor| cursor.load(Relaxed)))
+        let needed = cursors
+            .map(|cursor| cursor.load(Relaxed))
             .fold(self.end.saturating_sub(self.backlog_bytes), u64::min);
         let kept_from = needed.max(self.end.saturating_sub(self.most_bytes));
         let mut spare = None;
@@ -223,7 +234,8 @@ impl History {
     }
 
     fn cursor(&mut self, offset: u64) -> Cursor {
-        let (offset, era) = (Arc::new(AtomicU64::new(offset)), self.era);
+        let offset = Arc::new(AtomicU64::new(offset));
+        let era = self.era;
         self.cursors.push(Arc::downgrade(&offset));
         Cursor { offset, era }
     }
@@ -287,22 +299,24 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn a_reader_gets_every_byte_at_any_pace(steps in vec((0..100_000usize, any::<bool>()), 1..20)) {
-            let mut history = History::default();
-            let (cursor, mut sent, mut received) = (history.join(), Vec::new(), Vec::new());
-            for (length, reads) in steps {
-                let bytes = format!("{length:07}").repeat(length / 7);
-                history.announce(bytes.as_bytes());
-                sent.extend_from_slice(bytes.as_bytes());
-                if reads {
-                    let _ = read(&mut history, &cursor, &mut received);
+            #[test]
+            fn a_reader_gets_every_byte_at_any_pace(steps in vec((0..100_000usize, any::<bool>()), 1..20)) {
+                let mut history = History::default();
+    let cursor = history.join();
+    let mut sent = Vec::new();
+    let mut received = Vec::new();
+                for (length, reads) in steps {
+                    let bytes = format!("{length:07}").repeat(length / 7);
+                    history.announce(bytes.as_bytes());
+                    sent.extend_from_slice(bytes.as_bytes());
+                    if reads {
+                        let _ = read(&mut history, &cursor, &mut received);
+                    }
                 }
+                while read(&mut history, &cursor, &mut received) == Poll::Ready(true) {}
+                prop_assert!(sent == received);
             }
-            while read(&mut history, &cursor, &mut received) == Poll::Ready(true) {}
-            prop_assert!(sent == received);
         }
-    }
 
     #[test]
     fn a_reader_past_the_limit_is_lost_and_holds_no_memory() {
@@ -317,7 +331,8 @@ mod tests {
     #[test]
     fn a_former_id_holds_only_up_to_the_branch() {
         let mut history = History::default();
-        let (id, cursor) = (history.id().to_owned(), history.join());
+        let id = history.id().to_owned();
+        let cursor = history.join();
         history.announce(b"shared");
         history.branch();
         history.announce(b"own");

@@ -52,7 +52,8 @@ impl Effects {
         let outcome = change(&mut logs);
         let tail = logs.tail.as_ref();
         let held = logs.history.held_bytes() + tail.map_or(0, |tail| tail.bytes.capacity());
-        (self.followed).store(tail.is_some() || logs.history.is_own(), Relaxed);
+        self.followed
+            .store(tail.is_some() || logs.history.is_own(), Relaxed);
         self.file_end.store(logs.file_end, Release);
         self.held_bytes.store(held, Relaxed);
         outcome

@@ -43,7 +43,8 @@ impl Unit {
     }
 
     pub fn clear(&mut self) {
-        (self.commands, self.writes) = (0, false);
+        self.commands = 0;
+        self.writes = false;
         self.encoded.buffer().clear();
         self.encoded.buffer().shrink_to(LARGEST_KEPT_BYTES);
     }

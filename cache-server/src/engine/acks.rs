@@ -25,7 +25,9 @@ impl Acks {
             Some(_) => replica.synced,
             None => Some(replica.applied),
         });
-        (offsets.filter(|offset| *offset >= Some(self.extent.stream))).count()
+        offsets
+            .filter(|offset| *offset >= Some(self.extent.stream))
+            .count()
     }
 
     pub fn have_come(&self, server: &Shared) -> bool {

@@ -88,7 +88,8 @@ pub(super) fn admit_waiter(cx: &mut Context, command: &'static Command, argv: &[
     if !acl.has_changed() {
         return Ok(());
     }
-    let (version, name) = (acl.version(), cx.client.peer.profile().user.clone());
+    let version = acl.version();
+    let name = cx.client.peer.profile().user.clone();
     let user = acl.user(name.as_bytes()).ok_or(NOT_AUTHENTICATED)?;
     cx.client.login = Login::new(user, true, version);
     admit(cx, command, argv)
@@ -102,7 +103,8 @@ fn is_unchecked(cx: &Context) -> bool {
 const NOT_AUTHENTICATED: Error = Error::fixed("NOAUTH Authentication required.");
 
 fn check(cx: &mut Context, command: &Command, argv: &[&[u8]], context: &'static str) -> Result {
-    let (acl, login) = (&cx.server.acl, &mut cx.client.login);
+    let acl = &cx.server.acl;
+    let login = &mut cx.client.login;
     let version = acl.version();
     if login.version != version {
         let current = login.user.as_ref().and_then(|user| acl.user(&user.name));
@@ -136,7 +138,8 @@ pub fn may_read_every_key(cx: &Context, argv: &[&[u8]]) -> bool {
     else {
         return false;
     };
-    (user.all_selectors()).any(|own| own.reads_every_key() && own.check(command, argv).is_ok())
+    user.all_selectors()
+        .any(|own| own.reads_every_key() && own.check(command, argv).is_ok())
 }
 
 fn context(cx: &Context) -> &'static str {
@@ -150,14 +153,20 @@ fn context(cx: &Context) -> &'static str {
 fn log_refusal(cx: &Context, refusal: Refusal) {
     let peer = &cx.client.peer;
     let client = {
-        let (ends, profile) = (&peer.endpoints, peer.profile());
-        let (db, command) = (cx.db.index(), cx.client.latest_command.unwrap_or("NULL"));
+        let ends = &peer.endpoints;
+        let profile = peer.profile();
+        let db = cx.db.index();
+        let command = cx.client.latest_command.unwrap_or("NULL");
         format!(
             "id={} addr={} laddr={} name={} db={db} cmd={command} user={}",
             peer.id, ends.remote, ends.local, profile.name, profile.user
         )
     };
-    (cx.server.acl.log.lock()).add(refusal, client, cx.db.now(), cx.config.acllog_max_len);
+    cx.server
+        .acl
+        .log
+        .lock()
+        .add(refusal, client, cx.db.now(), cx.config.acllog_max_len);
 }
 
 #[cfg(test)]

@@ -46,8 +46,10 @@ impl Context<'_> {
         if self.client.blocked.is_some() {
             return;
         }
-        let (config, diagnostics) = (&self.config, &self.server.diagnostics);
-        let (micros, unix_secs) = (took.as_micros() as i64, self.db.now() / 1000);
+        let config = &self.config;
+        let diagnostics = &self.server.diagnostics;
+        let micros = took.as_micros() as i64;
+        let unix_secs = self.db.now() / 1000;
         if let Some(bucket) = micros.checked_ilog2().filter(|_| config.latency_tracking) {
             self.counters
                 .add(Counter::of_duration(command.id, bucket as usize), 1);
@@ -71,7 +73,10 @@ impl Context<'_> {
                 false => "command",
             };
             let mut spikes = diagnostics.spikes.lock();
-            (spikes.entry(event).or_default()).add(Sample { unix_secs, millis });
+            spikes
+                .entry(event)
+                .or_default()
+                .add(Sample { unix_secs, millis });
         }
     }
 }

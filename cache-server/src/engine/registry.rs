@@ -49,7 +49,8 @@ fn complete(row: &mut Command, next_id: &mut usize) {
 
 impl Commands {
     pub fn new(mut rows: Vec<Command>) -> Self {
-        let (mut slots, mut next_id) = (Box::new([EMPTY; SLOTS]), 0);
+        let mut slots = Box::new([EMPTY; SLOTS]);
+        let mut next_id = 0;
         rows.sort_by_key(|row| row.name);
         let twice = rows.windows(2).find(|pair| pair[0].name == pair[1].name);
         assert_eq!(twice.map(|pair| pair[0].name), None, "listed twice");
@@ -71,7 +72,9 @@ impl Commands {
 
     /// Commands and subcommands, in the order of their ids.
     pub fn all(&self) -> impl Iterator<Item = &Command> {
-        (self.rows.iter()).flat_map(|row| std::iter::once(row).chain(&row.subcommands))
+        self.rows
+            .iter()
+            .flat_map(|row| std::iter::once(row).chain(&row.subcommands))
     }
 
     #[inline]
@@ -89,7 +92,8 @@ impl Commands {
     /// Finds `get` or `config|get`, in any case.
     pub fn named(&self, name: impl AsRef<[u8]>) -> Option<&Command> {
         let words: Vec<_> = name.as_ref().splitn(2, |&byte| byte == b'|').collect();
-        (self.look_up(&words)).filter(|row| row.name_words == words.len())
+        self.look_up(&words)
+            .filter(|row| row.name_words == words.len())
     }
 
     /// The row that `argv` names, whatever its arity.
@@ -111,7 +115,8 @@ impl Commands {
         let name = argv.first().copied().unwrap_or_default();
         let arguments = argv.get(1..).unwrap_or_default();
         if let (Some(container), Some(word)) = (self.row(name), arguments.first()) {
-            let (word, container) = (echo(word, ECHOED_BYTES), container.name.to_uppercase());
+            let word = echo(word, ECHOED_BYTES);
+            let container = container.name.to_uppercase();
             return Error::new(format!(
                 "ERR unknown subcommand '{word}'. Try {container} HELP."
             ));

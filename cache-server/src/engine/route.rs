@@ -40,7 +40,8 @@ pub fn host_for<'n>(config: &Config, node: &'n Node) -> Option<&'n str> {
 
 fn redirection(code: &str, slot: u16, to: Option<&Node>, config: &Config, local: &str) -> Error {
     to.map_or(UNSERVED, |node| {
-        let (host, port) = (host_for(config, node), port_for(config, local, node));
+        let host = host_for(config, node);
+        let port = port_for(config, local, node);
         Error::new(format!("{code} {slot} {}:{port}", host.unwrap_or_default()))
     })
 }
@@ -155,7 +156,8 @@ impl<'a> Context<'a> {
 
     #[inline]
     fn slot_of_errand(&self, errand: &Errand) -> Result<Option<u16>> {
-        let (mut slot, mut crosses) = (None, false);
+        let mut slot = None;
+        let mut crosses = false;
         self.for_each_name(errand, |name| {
             let own = slot_of(name);
             crosses |= *slot.get_or_insert(own) != own;
@@ -179,11 +181,13 @@ impl<'a> Context<'a> {
         errand: &Errand,
         is_up: bool,
     ) -> Result {
-        let (flags, settings) = (errand.flags, &self.config.cluster);
+        let flags = errand.flags;
+        let settings = &self.config.cluster;
         if flags.contains(INVALIDATES) && !self.server.standing.has(Condition::REPLICA) {
             return Ok(());
         }
-        let (is_channel, writes) = (flags.contains(PUBSUB), flags.contains(WRITE));
+        let is_channel = flags.contains(PUBSUB);
+        let writes = flags.contains(WRITE);
         let refusal = match is_channel {
             _ if is_up => None,
             true => (!settings.allow_pubsubshard_when_down).then_some(DOWN),
@@ -233,10 +237,8 @@ impl<'a> Context<'a> {
     }
 
     fn judge_slot(&self, cluster: &Cluster, slot: u16, command: &str) -> Result<Verdict> {
-        let (roster, local) = (
-            &cluster.machine.lock().roster,
-            &self.client.peer.endpoints.local,
-        );
+        let roster = &cluster.machine.lock().roster;
+        let local = &self.client.peer.endpoints.local;
         let is_asking = self.client.routing.is_asking || command == "restore-asking";
         match roster.moves.get(&slot) {
             Some(_) if command == "migrate" => Ok(Verdict::Serve),

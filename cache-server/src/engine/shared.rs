@@ -79,7 +79,8 @@ impl Shared {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads,
         };
-        let (clients, standing) = (Arc::new(Clients::default()), Arc::new(Standing::default()));
+        let clients = Arc::new(Clients::default());
+        let standing = Arc::new(Standing::default());
         standing.set(Condition::STARTING, true);
         Self {
             commands,
@@ -136,10 +137,8 @@ impl Shared {
     /// before a reply.
     #[inline]
     pub fn commit(&self, config: &Config, file_end: u64) -> bool {
-        let (appender, syncs) = (
-            &self.persistence.appender,
-            config.appendfsync == Fsync::Always,
-        );
+        let appender = &self.persistence.appender;
+        let syncs = config.appendfsync == Fsync::Always;
         appender.has_committed(file_end) || appender.commit(&self.keyspace.effects, file_end, syncs)
     }
 

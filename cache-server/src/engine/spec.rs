@@ -288,7 +288,7 @@ fn help(cx: &mut Context, args: Args) -> Result {
     let container = container.ok_or(Error::SYNTAX)?;
     cx.reply.array(container.subcommands.len() + 1);
     let name = container.name.to_uppercase();
-    (cx.reply).simple(&format!(
+    cx.reply.simple(&format!(
         "{name} <subcommand> [<arg> [value] [opt] ...]. Subcommands are:"
     ));
     for subcommand in &container.subcommands {

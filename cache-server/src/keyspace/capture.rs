@@ -106,7 +106,9 @@ impl Capture {
     }
 
     pub fn piece_bytes(&mut self) -> usize {
-        (self.recorder.as_mut()).map_or(0, |recorder| recorder.piece().len())
+        self.recorder
+            .as_mut()
+            .map_or(0, |recorder| recorder.piece().len())
     }
 
     pub fn take_piece(&mut self) -> Option<Vec<u8>> {

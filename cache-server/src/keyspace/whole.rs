@@ -101,7 +101,7 @@ impl Db<'_> {
             (!entry.is_expired(self.now)).then_some(entry)
         };
         let drawn = (0..RANDOM_TRIES).find_map(draw);
-        (drawn.or_else(|| self.live_entries().next())).map(Entry::key)
+        drawn.or_else(|| self.live_entries().next()).map(Entry::key)
     }
 
     /// Visits about `count` keys and returns the next cursor, which is 0 at the end. It locks one
@@ -113,7 +113,8 @@ impl Db<'_> {
         mut visit: impl FnMut(&Entry),
     ) -> Result<u64> {
         let stripes = self.keyspace.stripes.len() as u64;
-        let (mut stripe, mut position) = (cursor % stripes, cursor / stripes);
+        let mut stripe = cursor % stripes;
+        let mut position = cursor / stripes;
         let mut seen = 0;
         while stripe < stripes && seen < count {
             self.lock(StripeSet::one(stripe as usize))?;
@@ -127,8 +128,9 @@ impl Db<'_> {
             }
             seen += found.len();
             found.iter().for_each(|entry| entry.prefetch());
-            let (expired, live): (Vec<_>, Vec<_>) =
-                (found.into_iter()).partition(|entry| entry.is_expired(self.now));
+            let (expired, live): (Vec<_>, Vec<_>) = found
+                .into_iter()
+                .partition(|entry| entry.is_expired(self.now));
             live.into_iter().for_each(&mut visit);
             let expired: Vec<Key> = expired.iter().map(|entry| entry.key().into()).collect();
             for key in expired {

@@ -38,7 +38,10 @@ where
 {
     let remote = peer.endpoints.remote.rsplit_once(':').unwrap_or_default().0;
     let address = Address {
-        host: (applicant.host.clone()).unwrap_or_else(|| remote.trim_matches(['[', ']']).into()),
+        host: applicant
+            .host
+            .clone()
+            .unwrap_or_else(|| remote.trim_matches(['[', ']']).into()),
         port: applicant.port,
     };
     let replica = Replica {
@@ -50,7 +53,12 @@ where
         heard: Instant::now(),
     };
     peer.set_flag(Marks::REPLICA, true);
-    (server.replication.state.lock().replicas).insert(peer.id, replica);
+    server
+        .replication
+        .state
+        .lock()
+        .replicas
+        .insert(peer.id, replica);
     let link = Link {
         server,
         peer,
@@ -99,7 +107,8 @@ impl Link<'_> {
 
     fn reach(&self, stage: Stage, cursor: &Cursor) {
         self.update(|replica| {
-            (replica.stage, replica.cursor) = (stage, Some(cursor.clone()));
+            replica.stage = stage;
+            replica.cursor = Some(cursor.clone());
             replica.heard = Instant::now();
         });
     }
@@ -211,8 +220,10 @@ impl Link<'_> {
         output: &mut (impl AsyncWrite + Unpin),
         cursor: &Cursor,
     ) -> io::Result<()> {
-        let (server, effects) = (self.server, &self.server.keyspace.effects);
-        let (mut bytes, mut config) = (Vec::new(), ConfigView::new(server));
+        let server = self.server;
+        let effects = &self.server.keyspace.effects;
+        let mut bytes = Vec::new();
+        let mut config = ConfigView::new(server);
         loop {
             let read = poll_fn(|task| {
                 effects.history(|it| it.poll_read(cursor, &mut bytes, task.waker()))

@@ -78,7 +78,10 @@ fn read_ending(link: &mut Outgoing) -> io::Result<Ending> {
     let line = link.line()?;
     let ending = match line.strip_prefix("$EOF:") {
         Some(marker) => marker.as_bytes().try_into().ok().map(Ending::Marker),
-        None => (line.strip_prefix('$').and_then(|it| it.parse().ok())).map(Ending::Length),
+        None => line
+            .strip_prefix('$')
+            .and_then(|it| it.parse().ok())
+            .map(Ending::Length),
     };
     ending.ok_or_else(|| io::Error::other(format!("it sends {line:?} in place of a snapshot")))
 }
@@ -101,7 +104,8 @@ pub(super) fn enter(cx: &mut Context) -> io::Result<()> {
 
 /// `position` is that of the snapshot, but for its database.
 pub(super) fn resync(cx: &mut Context, link: &mut Outgoing, position: Position) -> io::Result<()> {
-    let (server, ending) = (cx.server, read_ending(link)?);
+    let server = cx.server;
+    let ending = read_ending(link)?;
     let mut source = Source {
         link,
         spooled: None,
@@ -117,7 +121,8 @@ pub(super) fn resync(cx: &mut Context, link: &mut Outgoing, position: Position) 
         source.spool(spool_file(&cx.config.dir)?, &ending)?;
         enter(cx)?;
     }
-    let (appender, effects) = (&server.persistence.appender, &server.keyspace.effects);
+    let appender = &server.persistence.appender;
+    let effects = &server.keyspace.effects;
     server.standing.set(Condition::SYNCING, true);
     effects.forget_stream();
     appender.start_over(effects, appender.status().directory);
@@ -146,7 +151,8 @@ pub(super) fn resync(cx: &mut Context, link: &mut Outgoing, position: Position) 
 
 /// Returns the database that is selected in the stream that follows.
 fn load(cx: &mut Context, source: Source, ending: &Ending) -> io::Result<usize> {
-    let (server, mut decoder) = (cx.server, Decoder::new(source, cx.config.limits()));
+    let server = cx.server;
+    let mut decoder = Decoder::new(source, cx.config.limits());
     let go_on = || match server.stopping.is_cancelled() {
         true => Err(Halt::Dismissed.to_string()),
         false => Ok(()),

@@ -11,7 +11,8 @@ use crate::standing::Condition;
 
 /// Takes the role that the settings give, with data that is at `position` in a stream.
 pub fn take_role(cx: &mut Context, position: Option<Position>) {
-    let (effects, primary) = (&cx.server.keyspace.effects, cx.config.replicaof.clone());
+    let effects = &cx.server.keyspace.effects;
+    let primary = cx.config.replicaof.clone();
     if let Some(position) = position {
         effects.history(|history| history.adopt(position));
     }
@@ -38,7 +39,9 @@ fn set_primary(cx: &mut Context, address: Option<Address>) {
     former
         .and_then(|former| former.peer)
         .inspect(|link| link.kill());
-    (server.standing).set(Condition::REPLICA | Condition::LINK_DOWN, address.is_some());
+    server
+        .standing
+        .set(Condition::REPLICA | Condition::LINK_DOWN, address.is_some());
     server.keyspace.effects.history(|history| match address {
         Some(_) => history.start_relaying(),
         None => history.branch(),
@@ -56,7 +59,10 @@ pub fn follow(cx: &mut Context, address: Address) {
         // From here on the primary's guard decides, and blocked commands could no longer write.
         cx.db.dismiss_guard();
         let peers = cx.server.clients.all();
-        (peers.iter().filter(|peer| peer.has(Marks::BLOCKED))).for_each(|peer| peer.kill());
+        peers
+            .iter()
+            .filter(|peer| peer.has(Marks::BLOCKED))
+            .for_each(|peer| peer.kill());
     }
     set_primary(cx, Some(address));
 }

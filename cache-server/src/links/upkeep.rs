@@ -31,12 +31,16 @@ pub(super) fn count_good_replicas(server: &Shared, state: &State, config: &Confi
         .online_replicas()
         .map(|it| it.heard.elapsed().as_secs());
     let good = lags.filter(|lag| *lag <= config.min_replicas_max_lag_secs);
-    (server.replication.good_replicas).store(good.count(), Relaxed);
+    server
+        .replication
+        .good_replicas
+        .store(good.count(), Relaxed);
 }
 
 impl Upkeep {
     pub fn tick(&mut self, cx: &mut Context) -> Result {
-        let (server, config) = (cx.server, &**cx.config);
+        let server = cx.server;
+        let config = &**cx.config;
         let state = server.replication.state.lock();
         count_good_replicas(server, &state, config);
         if !state.replicas.is_empty() || state.primary.is_some() {
@@ -80,10 +84,17 @@ fn advance_failover(cx: &mut Context) {
     let Some(failover) = state.failover.as_ref().filter(|it| !it.is_handing_over) else {
         return;
     };
-    let is_late = (failover.deadline).is_some_and(|deadline| deadline <= Instant::now());
+    let is_late = failover
+        .deadline
+        .is_some_and(|deadline| deadline <= Instant::now());
     let is_wanted = |address: &Address| failover.target.as_ref().is_none_or(|it| it == address);
-    let ready = (state.online_replicas()).find(|it| it.applied == end && is_wanted(&it.address));
-    let forced = (failover.target.clone()).filter(|_| is_late && failover.is_forced);
+    let ready = state
+        .online_replicas()
+        .find(|it| it.applied == end && is_wanted(&it.address));
+    let forced = failover
+        .target
+        .clone()
+        .filter(|_| is_late && failover.is_forced);
     let successor = ready.map(|replica| replica.address.clone()).or(forced);
     if let Some(failover) = &mut state.failover {
         failover.is_handing_over = successor.is_some();
@@ -99,7 +110,8 @@ fn advance_failover(cx: &mut Context) {
 /// Gives replicas up to `shutdown-timeout` to take the last changes. Writes must be paused.
 pub fn await_replicas(server: &Shared) {
     let patience = Duration::from_secs(server.config().shutdown_timeout_secs);
-    let (started, effects) = (Instant::now(), &server.keyspace.effects);
+    let started = Instant::now();
+    let effects = &server.keyspace.effects;
     loop {
         let wanted = effects.history(|history| history.last_change());
         let state = server.replication.state.lock();

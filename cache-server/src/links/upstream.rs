@@ -44,13 +44,18 @@ struct Session<'a> {
 
 /// Returns when the server stops.
 pub fn run_following(server: &Shared) {
-    let (mut latest_error, mut wasted_snapshots) = (String::new(), 0);
+    let mut latest_error = String::new();
+    let mut wasted_snapshots = 0;
     while !server.stopping.is_cancelled() {
         let state = server.replication.state.lock();
-        let wanted = (state.primary.as_ref()).map(|primary| (state.term, primary.address.clone()));
+        let wanted = state
+            .primary
+            .as_ref()
+            .map(|primary| (state.term, primary.address.clone()));
         drop(state);
         if let Some((term, address)) = wanted {
-            let (mut agent, started) = (Agent::new(server), Instant::now());
+            let mut agent = Agent::new(server);
+            let started = Instant::now();
             let mut session = Session {
                 server,
                 term,
@@ -105,8 +110,11 @@ impl Session<'_> {
 
     fn set_link(&self, link: Link) -> io::Result<()> {
         let updated = self.update(|primary| {
-            (primary.link, primary.heard) = (link, Instant::now());
-            (self.server.standing).set(Condition::LINK_DOWN, link != Link::Up);
+            primary.link = link;
+            primary.heard = Instant::now();
+            self.server
+                .standing
+                .set(Condition::LINK_DOWN, link != Link::Up);
         });
         updated.ok_or(io::Error::other(Halt::Dismissed))
     }
@@ -187,12 +195,13 @@ impl Session<'_> {
     }
 
     fn synchronise(&mut self, cx: &mut Context, link: &mut Outgoing) -> io::Result<()> {
-        let (server, address) = (self.server, &self.address);
+        let server = self.server;
+        let address = &self.address;
         // The transaction that made this server a replica may yet disown its place in the stream.
         enter(cx)?;
         let own = server.keyspace.effects.position();
         cx.db.unlock();
-        let (id, next) = (own.as_ref()).map_or(("?", "-1".into()), |own| {
+        let (id, next) = own.as_ref().map_or(("?", "-1".into()), |own| {
             (&own.id, (own.offset + 1).to_string())
         });
         let is_handing_over = self.is_handing_over();
@@ -231,7 +240,8 @@ impl Session<'_> {
     }
 
     fn apply_stream(&self, cx: &mut Context, link: &mut Outgoing) -> io::Result<()> {
-        let (server, mut replay) = (self.server, Replay::of_primary());
+        let server = self.server;
+        let mut replay = Replay::of_primary();
         let (mut heard, mut reported) = (Instant::now(), None::<Instant>);
         loop {
             if std::mem::take(&mut replay.is_asked)
@@ -257,7 +267,8 @@ impl Session<'_> {
                     ));
                 }
             };
-            let (count, outcome) = (bytes.len(), replay.feed(cx, bytes));
+            let count = bytes.len();
+            let outcome = replay.feed(cx, bytes);
             link.stream.consume(count);
 
             outcome.map_err(io::Error::other)?;
@@ -269,7 +280,8 @@ impl Session<'_> {
     fn report(&self, link: &mut Outgoing) -> io::Result<()> {
         let applied = self.server.keyspace.effects.stream_end();
         let status = self.server.persistence.appender.status();
-        let (applied, synced) = (applied.to_string(), status.synced.stream.to_string());
+        let applied = applied.to_string();
+        let synced = status.synced.stream.to_string();
         let report = ["REPLCONF", "ACK", &applied, "FACK", &synced];
         link.send(&report[..if status.is_whole { 5 } else { 3 }])
     }

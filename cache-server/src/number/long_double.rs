@@ -131,7 +131,8 @@ impl LongDouble {
 fn split(text: &[u8], radix: u32, exponent_mark: u8) -> Option<(Natural, i64, i64)> {
     let mut parts = text.splitn(2, |byte| byte.to_ascii_lowercase() == exponent_mark);
     let mut halves = parts.next()?.splitn(2, |&byte| byte == b'.');
-    let (whole, fraction) = (halves.next()?, halves.next().unwrap_or_default());
+    let whole = halves.next()?;
+    let fraction = halves.next().unwrap_or_default();
     if whole.is_empty() && fraction.is_empty() {
         return None;
     }

@@ -135,7 +135,9 @@ fn shortest_digits(value: f64) -> (u64, i32) {
     let (significand, exponent) = text.split_once('e').unwrap_or((text, "0"));
     let (whole, fraction) = significand.split_once('.').unwrap_or((significand, ""));
     let mut scale = exponent.parse().unwrap_or(0) - fraction.len() as i32;
-    let mut digits = (whole.bytes().chain(fraction.bytes()))
+    let mut digits = whole
+        .bytes()
+        .chain(fraction.bytes())
         .fold(0u64, |sum, digit| sum * 10 + u64::from(digit - b'0'));
     while digits % 10 == 0 {
         digits /= 10;

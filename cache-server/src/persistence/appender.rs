@@ -95,7 +95,9 @@ impl State {
 
     fn stop_logging(&mut self, effects: &Effects) {
         effects.stop_tail();
-        (self.file, self.next, self.unwritten) = (None, None, Vec::new());
+        self.file = None;
+        self.next = None;
+        self.unwritten = Vec::new();
         self.status.is_whole = false;
         self.status.epoch += 1;
     }
@@ -169,7 +171,7 @@ impl Appender {
             (Some(_), None) => tracing::info!("writes are accepted again"),
             (Some(_), Some(_)) => {}
         }
-        (self.standing).set(Condition::APPEND_FAILED, error.is_some());
+        self.standing.set(Condition::APPEND_FAILED, error.is_some());
         state.status.error = error;
     }
 
@@ -181,7 +183,8 @@ impl Appender {
     /// Like a write that syncs, but others can go on writing meanwhile.
     pub fn sync_aside(&self, effects: &Effects) -> bool {
         let mut state = self.state.lock();
-        let (extent, epoch) = (state.written, state.status.epoch);
+        let extent = state.written;
+        let epoch = state.status.epoch;
         let file = state.file.clone();
         let Some((file, _)) = file.filter(|_| state.status.synced.file != extent.file) else {
             return true;

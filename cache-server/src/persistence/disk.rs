@@ -104,7 +104,9 @@ impl Draft {
 
     pub fn sync(&mut self) -> Result {
         let flushed = self.file.flush();
-        (flushed.and_then(|()| self.file.get_ref().sync_all())).map_err(at(&self.path))
+        flushed
+            .and_then(|()| self.file.get_ref().sync_all())
+            .map_err(at(&self.path))
     }
 
     pub fn install(mut self, path: &Path) -> Result {
@@ -123,7 +125,9 @@ impl Drop for Draft {
 /// Makes a file's name durable.
 pub fn sync_parent(path: &Path) -> Result {
     let parent = path.parent().unwrap_or(path);
-    (File::open(parent).and_then(|parent| parent.sync_all())).map_err(at(parent))
+    File::open(parent)
+        .and_then(|parent| parent.sync_all())
+        .map_err(at(parent))
 }
 
 /// Lets the disk work while the rest is written, so that the final sync is short.

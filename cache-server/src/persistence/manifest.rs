@@ -32,7 +32,8 @@ impl Manifest {
 
     /// An error gives the offset of its line.
     fn parse(text: &[u8]) -> std::result::Result<Self, (usize, &'static str)> {
-        let (mut manifest, mut offset) = (Self::default(), 0);
+        let mut manifest = Self::default();
+        let mut offset = 0;
         for line in text.split_inclusive(|byte| *byte == b'\n') {
             let content = line
                 .strip_prefix(b"\xef\xbb\xbf")
@@ -103,10 +104,8 @@ pub struct Directory {
 impl Directory {
     /// Creates the directory if need be, and reserves it.
     pub fn claim(config: &Config, claims: &Claims) -> Result<Self> {
-        let (path, stem) = (
-            config.dir.join(&config.appenddirname),
-            config.appendfilename.clone(),
-        );
+        let path = config.dir.join(&config.appenddirname);
+        let stem = config.appendfilename.clone();
         match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             created => created

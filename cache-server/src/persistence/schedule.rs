@@ -31,7 +31,8 @@ impl Job {
     }
 
     pub fn begin(&mut self) {
-        (self.is_wanted, self.started) = (false, Some(Instant::now()));
+        self.is_wanted = false;
+        self.started = Some(Instant::now());
     }
 
     pub fn end(&mut self) {

@@ -75,8 +75,10 @@ fn unsigned(input: &mut Reader<impl BufRead>) -> Result<u64> {
 }
 
 pub fn read(input: &mut Reader<impl BufRead>) -> Result<Bloom> {
-    let (items, count) = (unsigned(input)?, unsigned(input)?);
-    let (options, expansion) = (unsigned(input)?, unsigned(input)?);
+    let items = unsigned(input)?;
+    let count = unsigned(input)?;
+    let options = unsigned(input)?;
+    let expansion = unsigned(input)?;
     let layers = (0..count)
         .map(|_| read_layer(input))
         .collect::<Result<_>>()?;
@@ -89,7 +91,8 @@ fn read_layer(input: &mut Reader<impl BufRead>) -> Result<Layer> {
     let error_rate = tagged(input, TAG_DOUBLE)?.double()?;
     let hashes = unsigned(input)?.try_into().unwrap_or(0);
     let _bits_per_item = tagged(input, TAG_DOUBLE)?.double()?;
-    let (bit_count, power_of_two) = (unsigned(input)?, unsigned(input)?);
+    let bit_count = unsigned(input)?;
+    let power_of_two = unsigned(input)?;
     ensure(bit_count % 8 == 0 && power_of_two == 0, WHAT)?;
     let bits = tagged(input, TAG_STRING)?.string()?;
     let shape = LayerShape {
@@ -126,8 +129,11 @@ pub fn from_header(header: &[u8]) -> Result<Bloom> {
     let input = &mut Reader::new(header);
     let items = u64::from_le_bytes(input.array()?);
     let mut small = || input.array().map(u32::from_le_bytes).map(u64::from);
-    let (count, options, expansion) = (small()?, small()?, small()?);
-    let (mut layers, mut bytes) = (Vec::new(), 0);
+    let count = small()?;
+    let options = small()?;
+    let expansion = small()?;
+    let mut layers = Vec::new();
+    let mut bytes = 0;
     for _ in 0..count {
         let shape = shape_in_header(input)?;
         bytes += shape.bytes;
@@ -140,8 +146,11 @@ pub fn from_header(header: &[u8]) -> Result<Bloom> {
 
 fn shape_in_header(input: &mut Reader<&[u8]>) -> Result<LayerShape> {
     let mut large = || input.array().map(u64::from_le_bytes);
-    let (bytes, bit_count, items) = (large()?, large()?, large()?);
-    let (error_rate, _bits_per_item) = (input.double()?, input.double()?);
+    let bytes = large()?;
+    let bit_count = large()?;
+    let items = large()?;
+    let error_rate = input.double()?;
+    let _bits_per_item = input.double()?;
     let shape = LayerShape {
         hashes: u32::from_le_bytes(input.array()?),
         capacity: u64::from_le_bytes(input.array()?),

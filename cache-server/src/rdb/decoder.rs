@@ -67,7 +67,9 @@ impl<R: Read> Decoder<R> {
 
     fn header(&mut self) -> Result<(u16, Dialect)> {
         let header: [u8; 9] = self.input.array()?;
-        let digits = (header.strip_prefix(b"REDIS")).or(header.strip_prefix(b"VALKEY"));
+        let digits = header
+            .strip_prefix(b"REDIS")
+            .or(header.strip_prefix(b"VALKEY"));
         let version = digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
         let version = version.ok_or(Error::Damaged("header: this is not an RDB file"))?;
         let dialect = Dialect::of_version(version).ok_or(Error::UnknownVersion(version))?;
@@ -87,7 +89,8 @@ impl<R: Read> Decoder<R> {
                     return Ok(Some(Item::Select(self.input.length()?)));
                 }
                 opcode::SIZES => {
-                    let (keys, _expiring) = (self.input.length()?, self.input.length()?);
+                    let keys = self.input.length()?;
+                    let _expiring = self.input.length()?;
                     return Ok(Some(Item::Size(keys)));
                 }
                 opcode::SLOT_SIZES => (0..3).try_for_each(|_| self.input.length().map(drop))?,
@@ -205,7 +208,8 @@ impl<R: Read> Summed<R> {
     #[cold]
     fn refill(&mut self) -> io::Result<()> {
         self.earlier.update(&self.buffer[..self.consumed]);
-        (self.consumed, self.filled) = (0, 0);
+        self.consumed = 0;
+        self.filled = 0;
         loop {
             match self.input.read(&mut self.buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

@@ -14,7 +14,8 @@ pub fn decompress(mut input: &[u8], len: usize) -> Option<Vec<u8>> {
     }
     let mut output = Vec::with_capacity(len);
     while let Some(&control) = input.split_off_first() {
-        let (kind, low) = (usize::from(control >> 5), usize::from(control & 31));
+        let kind = usize::from(control >> 5);
+        let low = usize::from(control & 31);
         if kind == 0 {
             output.extend_from_slice(input.split_off(..=low)?);
         } else {

@@ -202,7 +202,9 @@ impl<R: BufRead> Source<'_, R> {
     }
 
     fn hash(&mut self, deadlines: Deadlines) -> Result<Hash> {
-        let (mut hash, mut field, mut value) = (Hash::default(), Vec::new(), Vec::new());
+        let mut hash = Hash::default();
+        let mut field = Vec::new();
+        let mut value = Vec::new();
         for _ in 0..self.input.length()? {
             let mut deadline = None;
             if let Deadlines::Before { earliest } = deadlines {

@@ -50,7 +50,8 @@ pub fn read(input: &mut Reader<impl BufRead>, kind: u8, limits: &Limits) -> Resu
         let base = input.string()?.try_into().or(Err(Error::Damaged(NODE)))?;
         read_node(&mut stream, id_from_bytes(base), &input.string()?, limits)?;
     }
-    let (len, last_id) = (input.length()?, read_id(input)?);
+    let len = input.length()?;
+    let last_id = read_id(input)?;
     let (history, _) = stream.parts_mut();
     ensure(
         len == history.log.len() as u64 && last_id >= history.last_id,
@@ -100,10 +101,12 @@ impl<'a> Items<'a> {
 fn read_node(stream: &mut Stream, base: StreamId, packed: &[u8], limits: &Limits) -> Result<()> {
     let items = Packing::Listpack.unpack(packed)?;
     let mut items = Items(&items);
-    let (live, _deleted) = (items.integer()?, items.integer()?);
+    let live = items.integer()?;
+    let _deleted = items.integer()?;
     let names = items.counted(1)?;
     ensure(items.integer()? == 0, NODE)?;
-    let (len_before, mut bytes) = (stream.len(), 0);
+    let len_before = stream.len();
+    let mut bytes = 0;
     let mut texts: Vec<Element> = Vec::new();
     while !items.0.is_empty() {
         let flags = items.integer()?;
@@ -162,7 +165,8 @@ fn read_group(input: &mut Reader<impl BufRead>, kind: u8, stream: &Stream) -> Re
 }
 
 fn read_consumer(input: &mut Reader<impl BufRead>, kind: u8, group: &mut Group) -> Result<()> {
-    let (name, seen_ms) = (input.string()?, input.milliseconds()?.max(0));
+    let name = input.string()?;
+    let seen_ms = input.milliseconds()?.max(0);
     let active_ms = match kind {
         STREAM_WITH_ACTIVITY.. => input.milliseconds()?,
         _ => seen_ms,
@@ -197,11 +201,13 @@ fn read_producers(input: &mut Reader<impl BufRead>, stream: &mut Stream) -> Resu
     for _ in 0..input.length()? {
         let producer = input.string()?;
         for _ in 0..input.length()? {
-            let (message, id) = (input.string()?, read_id(input)?);
+            let message = input.string()?;
+            let id = read_id(input)?;
             stream.producers_mut().record(&producer, &message, id);
         }
     }
-    let (_added, _duplicates) = (input.length()?, input.length()?);
+    let _added = input.length()?;
+    let _duplicates = input.length()?;
     Ok(())
 }
 
@@ -229,7 +235,8 @@ pub fn write(out: &mut Writer<impl Write>, stream: &Stream) -> io::Result<()> {
 
 /// How many entries go in each node.
 fn node_lens(stream: &Stream) -> Vec<usize> {
-    let (mut lens, mut bytes) = (Vec::new(), 0);
+    let mut lens = Vec::new();
+    let mut bytes = 0;
     for entry in stream.history().log.iter() {
         let size: usize = entry
             .pairs()

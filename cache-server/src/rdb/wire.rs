@@ -92,7 +92,8 @@ impl<R: BufRead> Reader<R> {
             INTEGER_16 => i16::from_le_bytes(self.array()?).into(),
             INTEGER_32 => i32::from_le_bytes(self.array()?),
             COMPRESSED => {
-                let (packed_len, len) = (self.length()?, self.length()?);
+                let packed_len = self.length()?;
+                let len = self.length()?;
                 self.bytes_into(packed_len, buffer)?;
                 let expanded = lzf::decompress(buffer, len as usize);
                 *buffer = expanded.ok_or(Error::Damaged("compressed string"))?;

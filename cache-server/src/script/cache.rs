@@ -47,7 +47,10 @@ impl ScriptCache {
 
     /// Finds a script in order to run it.
     pub fn take_up(&mut self, sha: &Sha) -> Option<(&Script, &mut Interpreter)> {
-        let script = (self.loaded.get_mut(sha)).or_else(|| self.evaluated.get_mut(sha))?;
+        let script = self
+            .loaded
+            .get_mut(sha)
+            .or_else(|| self.evaluated.get_mut(sha))?;
         self.uses += 1;
         script.last_use = self.uses;
         Some((script, self.interpreter.as_mut()?))
@@ -81,7 +84,10 @@ impl ScriptCache {
         if self.evaluated.len() < MOST_EVALUATED {
             return;
         }
-        let oldest = (self.evaluated.iter()).min_by_key(|(_, script)| script.last_use);
+        let oldest = self
+            .evaluated
+            .iter()
+            .min_by_key(|(_, script)| script.last_use);
         let oldest = oldest.map(|(sha, _)| *sha);
         let evicted = oldest.and_then(|sha| self.evaluated.remove(&sha));
         let interpreter = self.interpreter.get_or_insert_default();
@@ -92,9 +98,13 @@ impl ScriptCache {
     pub fn report(&mut self, gauges: &Gauges) {
         let bytes = self.interpreter.as_ref().map_or(0, Interpreter::used_bytes);
         gauges.script_bytes.store(bytes, Relaxed);
-        (gauges.scripts).store(self.loaded.len() + self.evaluated.len(), Relaxed);
+        gauges
+            .scripts
+            .store(self.loaded.len() + self.evaluated.len(), Relaxed);
         if self.evictions > 0 {
-            (gauges.evicted_scripts).fetch_add(std::mem::take(&mut self.evictions), Relaxed);
+            gauges
+                .evicted_scripts
+                .fetch_add(std::mem::take(&mut self.evictions), Relaxed);
         }
     }
 }
@@ -116,7 +126,8 @@ fn read_shebang(body: &[u8]) -> Result<(Option<ScriptFlags>, &[u8]), String> {
     }
     let mut flags = ScriptFlags::empty();
     for option in &words[1..] {
-        let names = (option.strip_prefix(b"flags="))
+        let names = option
+            .strip_prefix(b"flags=")
             .ok_or_else(|| format!("ERR Unknown lua shebang option: {}", lossy(option)))?;
         for name in names
             .split(|byte| *byte == b',')

@@ -72,7 +72,8 @@ impl Libraries {
         names.iter().for_each(|name| _ = self.delete(name));
         for library in new {
             let functions = library.functions.iter();
-            (self.functions).extend(functions.map(|function| (key(function), function.clone())));
+            self.functions
+                .extend(functions.map(|function| (key(function), function.clone())));
             self.libraries.insert(library.name.clone(), library);
         }
         Ok(names)
@@ -108,7 +109,11 @@ impl Libraries {
     fn check_function_names(&self, new: &[Library]) -> Result<(), String> {
         let stays = |old: &&Library| new.iter().all(|library| library.name != old.name);
         let mut seen = foldhash::HashSet::default();
-        let mut functions = (self.all().filter(stays).chain(new)).flat_map(|own| &own.functions);
+        let mut functions = self
+            .all()
+            .filter(stays)
+            .chain(new)
+            .flat_map(|own| &own.functions);
         match functions.find(|function| !seen.insert(key(function))) {
             Some(twice) => Err(format!("ERR Function {} already exists", twice.name)),
             None => Ok(()),

@@ -132,7 +132,8 @@ impl Route {
         let connecting = TcpStream::connect((&*self.place.host, self.place.port));
         let socket = timeout(LONGEST_CONNECT, connecting).await??;
         socket.set_nodelay(true)?;
-        let (local, remote) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
+        let local = socket.local_addr()?.ip();
+        let remote = socket.peer_addr()?.ip();
         let stream: Box<dyn Stream> = match &self.tls {
             None => Box::new(socket),
             Some(tls) => {

@@ -89,7 +89,9 @@ impl Scripts {
             sleep_until(job.at.into()).await;
             let _turn = self.turns.acquire().await;
             let mut child = command.spawn().map_err(|error| error.to_string())?;
-            (job.tries, job.pid, job.at) = (job.tries + 1, child.id(), Instant::now());
+            job.tries += 1;
+            job.pid = child.id();
+            job.at = Instant::now();
             self.jobs.lock().insert(number, job.clone());
             if let Ok(status) = timeout(LONGEST_RUN, child.wait()).await {
                 match status.map_err(|error| error.to_string())?.code() {
@@ -99,7 +101,8 @@ impl Scripts {
                 }
             }
             let pause = FIRST_RETRY * (1 << (job.tries - 1));
-            (job.pid, job.at) = (None, Instant::now() + pause);
+            job.pid = None;
+            job.at = Instant::now() + pause;
             self.jobs.lock().insert(number, job.clone());
         }
         Err(format!("it was tried {MOST_TRIES} times"))

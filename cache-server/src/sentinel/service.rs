@@ -55,7 +55,10 @@ impl Sentinel {
         clients: Arc<Clients>,
     ) -> Result<Arc<Self>, ConfigError> {
         let problem = "a Sentinel needs a configuration file, in which it keeps its state";
-        let file = (config.file.clone()).ok_or_else(|| Origin::CommandLine.error(problem))?;
+        let file = config
+            .file
+            .clone()
+            .ok_or_else(|| Origin::CommandLine.error(problem))?;
         let mut machine = Machine::new(random_id(), fastrand::u64(..));
         file::load(&mut machine, config)?;
         machine.groups.values_mut().for_each(Self::resolve_primary);
@@ -166,7 +169,9 @@ impl Sentinel {
         work: impl FnOnce(&mut Machine) -> T,
     ) -> (T, Result<(), String>) {
         let state = &mut *self.state.lock();
-        (state.machine).advance(self.started.elapsed().as_millis() as Millis);
+        state
+            .machine
+            .advance(self.started.elapsed().as_millis() as Millis);
         let outcome = work(&mut state.machine);
         self.save_changes(state);
         for output in std::mem::take(&mut state.machine.own.outputs) {
@@ -175,7 +180,9 @@ impl Sentinel {
                 Output::Run(script, arguments) => self.scripts.start(script, arguments),
                 Output::Event(event, text) => {
                     tracing::info!("{event} {text}");
-                    (self.clients.pubsub).publish(event.as_bytes(), text.as_bytes());
+                    self.clients
+                        .pubsub
+                        .publish(event.as_bytes(), text.as_bytes());
                 }
             }
         }
@@ -190,7 +197,10 @@ impl Sentinel {
 
     fn save_changes(&self, state: &mut State) {
         let own = &mut state.machine.own;
-        let is_retry = (state.unsaved.as_ref()).is_some_and(|it| own.since(it.0) > SAVE_RETRY);
+        let is_retry = state
+            .unsaved
+            .as_ref()
+            .is_some_and(|it| own.since(it.0) > SAVE_RETRY);
         if !std::mem::take(&mut own.has_changed) && !is_retry {
             return;
         }
@@ -212,7 +222,8 @@ impl Sentinel {
         };
         let (queue, _) = state.links.entry(link.clone()).or_insert_with(|| {
             let route = self.route(&state.machine.own, group, who);
-            let (queue, is_server) = (Arc::new(Queue::default()), !matches!(who, Who::Peer(_)));
+            let queue = Arc::new(Queue::default());
+            let is_server = !matches!(who, Who::Peer(_));
             let task = tokio::spawn(self.clone().keep(link, route, queue.clone(), is_server));
             (queue, AbortOnDropHandle::new(task))
         });
@@ -229,7 +240,8 @@ impl Sentinel {
     }
 
     fn route(&self, own: &Own, group: &Group, who: Who) -> Route {
-        let (options, settings) = (&own.options, &group.settings);
+        let options = &own.options;
+        let settings = &group.settings;
         let (user, password, renamed) = match who {
             Who::Peer(_) if options.password.is_empty() => ("", &self.requirepass, None),
             Who::Peer(_) => (&*options.user, &options.password, None),

@@ -17,11 +17,10 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 const MOST_REWRITE_DOUBLINGS: u32 = 9;
 
 fn is_save_due(server: &Shared, config: &Config) -> bool {
-    let (changes, schedule) = (unsaved_changes(server), server.persistence.schedule.lock());
-    let (job, age) = (
-        &schedule.save,
-        schedule.last_save.elapsed().unwrap_or_default(),
-    );
+    let changes = unsaved_changes(server);
+    let schedule = server.persistence.schedule.lock();
+    let job = &schedule.save;
+    let age = schedule.last_save.elapsed().unwrap_or_default();
     let mut rules = config.save.iter();
     let is_due =
         rules.any(|rule| job.has_failed() || changes >= rule.changes && age.as_secs() >= rule.secs);
@@ -29,10 +28,8 @@ fn is_save_due(server: &Shared, config: &Config) -> bool {
 }
 
 fn is_rewrite_due(server: &Shared, config: &Config) -> bool {
-    let (status, schedule) = (
-        server.persistence.appender.status(),
-        server.persistence.schedule.lock(),
-    );
+    let status = server.persistence.appender.status();
+    let schedule = server.persistence.schedule.lock();
     let growth = status.bytes.saturating_sub(status.first_bytes) * 100 / status.first_bytes.max(1);
     let is_large = status.bytes > config.auto_aof_rewrite_min_size as u64
         && (1..=growth).contains(&config.auto_aof_rewrite_percentage);
@@ -75,16 +72,21 @@ pub fn run_snapshots(server: &Shared) {
 
 /// Returns when the server stops.
 pub fn run_syncs(server: &Shared) {
-    let (persistence, effects) = (&server.persistence, &server.keyspace.effects);
-    let (mut last_sync, mut interval) = (Instant::now(), WRITE_INTERVAL);
+    let persistence = &server.persistence;
+    let effects = &server.keyspace.effects;
+    let mut last_sync = Instant::now();
+    let mut interval = WRITE_INTERVAL;
     while !server.stopping.is_cancelled() {
-        let (is_asked, config) = (persistence.syncs.wait(interval), server.config());
+        let is_asked = persistence.syncs.wait(interval);
+        let config = server.config();
         interval = if config.appendonly {
             WRITE_INTERVAL
         } else {
             SECOND
         };
-        (persistence.appender).write(effects, config.appendfsync == Fsync::Always);
+        persistence
+            .appender
+            .write(effects, config.appendfsync == Fsync::Always);
         if is_asked || config.appendfsync != Fsync::No && last_sync.elapsed() >= SECOND {
             last_sync = Instant::now();
             persistence.appender.sync_aside(effects);
@@ -96,7 +98,8 @@ pub fn run_syncs(server: &Shared) {
 
 /// The last of a server's work, once nothing else runs.
 pub fn close(server: &Shared) -> Result {
-    let (persistence, effects) = (&server.persistence, &server.keyspace.effects);
+    let persistence = &server.persistence;
+    let effects = &server.keyspace.effects;
     let mut agent = Agent::new(server);
     let cx = &mut agent.context();
     // A command that has outlived the shutdown keeps its locks for good.

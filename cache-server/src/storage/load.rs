@@ -37,7 +37,9 @@ pub fn load_snapshot(
     mut go_on: impl FnMut() -> Result<(), String>,
 ) -> Result<Option<Position>, String> {
     let mut sizes = vec![Size::default(); cx.server.keyspace.databases];
-    let (mut db, mut position, mut arrivals) = (0, Position::default(), Vec::new());
+    let mut db = 0;
+    let mut position = Position::default();
+    let mut arrivals = Vec::new();
     while let Some(item) = decoder.next_item().map_err(|error| error.to_string())? {
         let mut arrive = |entry, traits| arrivals.push(Arrival { db, entry, traits });
         match item {
@@ -89,7 +91,9 @@ fn load_library(cx: &mut Context, code: &[u8]) -> Result<(), String> {
     let outcome = libraries.load(&[code], OnConflict::Refuse, true);
     libraries.report(&scripts.gauges);
     cx.db.unlock();
-    (outcome.map(drop)).map_err(|problem| format!("a library of functions fails: {problem:?}"))
+    outcome
+        .map(drop)
+        .map_err(|problem| format!("a library of functions fails: {problem:?}"))
 }
 
 fn store(cx: &mut Context, arrivals: &mut Vec<Arrival>, sizes: &mut [Size]) -> Result<(), String> {

@@ -61,13 +61,17 @@ pub fn read_log_file(cx: &mut Context, path: &Path, is_last: bool) -> Result<u64
     }
     // A machine that loses power may leave zeros for what it had not written, so zeros are held
     // back until something follows them.
-    let (mut replay, mut length, mut zeros) = (Replay::default(), start, 0);
+    let mut replay = Replay::default();
+    let mut length = start;
+    let mut zeros = 0;
     cx.db.select(0);
     while let bytes @ [_, ..] = file.fill_buf().map_err(&failed)? {
         let count = bytes.len();
         if let Some(last) = bytes.iter().rposition(|byte| *byte != 0) {
             let held = vec![0; std::mem::replace(&mut zeros, count - last - 1)];
-            let outcome = (replay.feed(cx, &held)).and_then(|()| replay.feed(cx, &bytes[..=last]));
+            let outcome = replay
+                .feed(cx, &held)
+                .and_then(|()| replay.feed(cx, &bytes[..=last]));
             outcome.map_err(|halt| unreadable(path, start + replay.applied_bytes(), halt))?;
         } else {
             zeros += count;
@@ -87,7 +91,8 @@ pub fn read_log_file(cx: &mut Context, path: &Path, is_last: bool) -> Result<u64
             "the file ends in the middle of a command, and aof-load-truncated is no"
         }
         () => {
-            let (file, bytes) = (path.display(), length - whole);
+            let file = path.display();
+            let bytes = length - whole;
             tracing::warn!(
                 "{file} ends in an unfinished command or transaction; its {bytes} bytes from byte {whole} are cut"
             );

@@ -13,9 +13,13 @@ use crate::stats::Stat;
 
 /// Returns the place in a replication stream that the data is at, if that is known.
 pub fn restore(cx: &mut Context) -> Result<Option<Position>> {
-    let (server, started) = (cx.server, Instant::now());
+    let server = cx.server;
+    let started = Instant::now();
     if !cx.config.save.is_empty() {
-        (server.persistence.claims).claim(&cx.config.snapshot_path())?;
+        server
+            .persistence
+            .claims
+            .claim(&cx.config.snapshot_path())?;
     }
     let position = match cx.config.appendonly {
         true => restore_log(cx)?,
@@ -49,7 +53,8 @@ fn read_snapshot_file(cx: &mut Context) -> Result<Option<Position>> {
 }
 
 fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
-    let (persistence, effects) = (&cx.server.persistence, &cx.server.keyspace.effects);
+    let persistence = &cx.server.persistence;
+    let effects = &cx.server.keyspace.effects;
     let directory = Directory::claim(cx.config, &persistence.claims)?;
     let manifest = directory.manifest()?;
     let paths: Vec<_> = manifest
@@ -69,7 +74,8 @@ fn restore_log(cx: &mut Context) -> Result<Option<Position>> {
     }
 
     // Before version 7, Redis kept one file. With neither kind, the snapshot is all that there is.
-    let (single_file, mut position) = (cx.config.dir.join(&cx.config.appendfilename), None);
+    let single_file = cx.config.dir.join(&cx.config.appendfilename);
+    let mut position = None;
     if paths.is_empty() && exists(&single_file)? {
         read_log_file(cx, &single_file, true)?;
     } else if paths.is_empty() {

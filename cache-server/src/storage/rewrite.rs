@@ -11,8 +11,12 @@ use crate::persistence::{Directory, Error, Manifest, Part, Result, Status, creat
 /// Turns the file on or off, as `config` says. Needs exclusive mode.
 pub fn switch_log(server: &Shared, config: &Config) -> Result {
     let persistence = &server.persistence;
-    let directory = (config.appendonly).then(|| Directory::claim(config, &persistence.claims));
-    (persistence.appender).start_over(&server.keyspace.effects, directory.transpose()?);
+    let directory = config
+        .appendonly
+        .then(|| Directory::claim(config, &persistence.claims));
+    persistence
+        .appender
+        .start_over(&server.keyspace.effects, directory.transpose()?);
     persistence.schedule.lock().rewrite.is_wanted = config.appendonly;
     persistence.snapshots.ring();
     persistence.syncs.ring();
@@ -20,8 +24,10 @@ pub fn switch_log(server: &Shared, config: &Config) -> Result {
 }
 
 pub(super) fn rewrite(cx: &mut Context) -> Result {
-    let (server, effects) = (cx.server, &cx.server.keyspace.effects);
-    let (persistence, status) = (&server.persistence, server.persistence.appender.status());
+    let server = cx.server;
+    let effects = &cx.server.keyspace.effects;
+    let persistence = &server.persistence;
+    let status = server.persistence.appender.status();
     let directory = status.directory.clone();
     let directory = directory.map_or_else(|| Directory::claim(cx.config, &persistence.claims), Ok);
     let outcome = directory.and_then(|directory| {
@@ -31,7 +37,9 @@ pub(super) fn rewrite(cx: &mut Context) -> Result {
         outcome.inspect_err(|_| _ = directory.discard(parts))
     });
     if let Err(error) = &outcome {
-        (persistence.appender).give_up(effects, status.epoch, error.to_string());
+        persistence
+            .appender
+            .give_up(effects, status.epoch, error.to_string());
         if status.is_whole && !matches!(error, Error::Interrupted) {
             tracing::error!("cannot rewrite the append-only file: {error}; it goes on growing");
         }
@@ -48,7 +56,8 @@ fn replace(
     mut former: Manifest,
     [base, increment]: [Part; 2],
 ) -> Result {
-    let (server, effects) = (cx.server, &cx.server.keyspace.effects);
+    let server = cx.server;
+    let effects = &cx.server.keyspace.effects;
     let appender = &server.persistence.appender;
     let is_sound = || {
         // A write lets waiting replies go, so it must keep the promise of `always` itself.

@@ -38,13 +38,15 @@ fn begin(cx: &Context, ending: &str) -> Result<(PathBuf, Draft)> {
 
 fn install(server: &Shared, (path, mut draft): (PathBuf, Draft), moment: Moment) -> Result {
     draft.sync()?;
-    let (bytes, mut installed) = (draft.length(), server.persistence.installed.lock());
+    let bytes = draft.length();
+    let mut installed = server.persistence.installed.lock();
     // SAVE may have overtaken a save in the background.
     if *installed < moment.number {
         draft.install(&path)?;
         *installed = moment.number;
         let mut schedule = server.persistence.schedule.lock();
-        (schedule.last_save, schedule.saved_changes) = (SystemTime::now(), moment.changes);
+        schedule.last_save = SystemTime::now();
+        schedule.saved_changes = moment.changes;
         tracing::info!(bytes, "saved {}", path.display());
     }
     Ok(())
@@ -52,8 +54,15 @@ fn install(server: &Shared, (path, mut draft): (PathBuf, Draft), moment: Moment)
 
 fn conclude(server: &Shared, outcome: Result) -> Result {
     if !matches!(outcome, Err(Error::Interrupted)) {
-        (server.persistence.schedule.lock().save).count(outcome.is_ok());
-        (server.standing).set(Condition::SAVE_FAILED, outcome.is_err());
+        server
+            .persistence
+            .schedule
+            .lock()
+            .save
+            .count(outcome.is_ok());
+        server
+            .standing
+            .set(Condition::SAVE_FAILED, outcome.is_err());
         if let Err(error) = &outcome {
             tracing::error!("cannot save a snapshot: {error}; the previous one is unharmed");
         }

@@ -8,7 +8,8 @@ use crate::{OWN_VERSION, REDIS_VERSION};
 
 /// All that comes before the keys. Needs exclusive mode.
 fn head(cx: &Context) -> Vec<u8> {
-    let (server, mut out) = (cx.server, Encoder::new(cx.config));
+    let server = cx.server;
+    let mut out = Encoder::new(cx.config);
     let mut fields = vec![
         ("redis-ver", REDIS_VERSION.to_owned()),
         ("unstale-ver", OWN_VERSION.to_owned()),
@@ -70,7 +71,8 @@ pub fn take(
     cx.db.unlock();
 
     // After a failure the walk still goes to its end, which leaves the tables ready for the next.
-    let (mut seal, mut outcome) = (Seal::default(), Ok(()));
+    let mut seal = Seal::default();
+    let mut outcome = Ok(());
     let mut stripes: Vec<usize> = (0..server.keyspace.stripe_count()).collect();
     while let Some(&stripe) = stripes.first() {
         let records = outcome.is_ok();

@@ -29,7 +29,8 @@ fn send_bytes(replicas: &mut Vec<Sender<Piece>>, bytes: &mut Vec<u8>) -> Result 
 }
 
 pub(super) fn transfer(cx: &mut Context) -> Result {
-    let (replicas, mut bytes) = (RefCell::new(Vec::new()), Vec::new());
+    let replicas = RefCell::new(Vec::new());
+    let mut bytes = Vec::new();
     let join = |cx: &Context| {
         let waiting = std::mem::take(&mut cx.server.replication.state.lock().transfers);
         cx.server.keyspace.effects.history(|history| {

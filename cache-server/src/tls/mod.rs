@@ -45,7 +45,9 @@ struct Identity {
 impl Identity {
     fn read(config: &Config, files: [(&'static str, &Path); 2]) -> Result<Self, TlsError> {
         let required = |(directive, path)| {
-            (config.resolve(path)).ok_or_else(|| fault(directive, "is required for TLS"))
+            config
+                .resolve(path)
+                .ok_or_else(|| fault(directive, "is required for TLS"))
         };
         let chain = certificates(files[0].0, &required(files[0])?)?;
         let key_file = required(files[1])?;
@@ -59,12 +61,14 @@ impl Identity {
     }
 
     fn of_server(config: &Config) -> Result<Self, TlsError> {
-        let (chain, key) = (&config.tls_cert_file, &config.tls_key_file);
+        let chain = &config.tls_cert_file;
+        let key = &config.tls_key_file;
         Self::read(config, [("tls-cert-file", chain), ("tls-key-file", key)])
     }
 
     fn of_client(config: &Config) -> Result<Self, TlsError> {
-        let (chain, key) = (&config.tls_client_cert_file, &config.tls_client_key_file);
+        let chain = &config.tls_client_cert_file;
+        let key = &config.tls_client_key_file;
         match config.resolve(chain) {
             Some(_) => Self::read(
                 config,
@@ -83,7 +87,8 @@ pub fn client_config(config: &Config) -> Result<Option<Arc<ClientConfig>>, TlsEr
     if !config.tls_replication {
         return Ok(None);
     }
-    let (identity, roots) = (Identity::of_client(config)?, authorities(config)?);
+    let identity = Identity::of_client(config)?;
+    let roots = authorities(config)?;
     if roots.is_empty() {
         let problem = "needs an authority from tls-ca-cert-file or tls-ca-cert-dir";
         return Err(fault("tls-replication", problem));
@@ -156,7 +161,9 @@ fn provider(suites: &str) -> Result<CryptoProvider, TlsError> {
         let unknown = || fault("tls-ciphersuites", format!("'{name}' is not supported"));
         provider.cipher_suites.push(*suite.ok_or_else(unknown)?);
     }
-    (provider.cipher_suites).extend(known.iter().filter(|suite| suite.tls13().is_none()));
+    provider
+        .cipher_suites
+        .extend(known.iter().filter(|suite| suite.tls13().is_none()));
     Ok(provider)
 }
 

@@ -12,7 +12,8 @@ const ORPHAN_DELAY_MS: i64 = 5000;
 
 impl Machine {
     pub(super) fn take_role_and_slots(&mut self, link: Link, header: &Header) {
-        let (id, epoch) = (header.sender, header.config_epoch);
+        let id = header.sender;
+        let epoch = header.config_epoch;
         match header.primary {
             Some(primary) if primary == id => {}
             Some(primary) => self.take_replica(header, primary),
@@ -38,7 +39,9 @@ impl Machine {
     }
 
     fn take_replica(&mut self, header: &Header, primary: Id) {
-        let (id, now, timeout) = (header.sender, self.now, self.timeout());
+        let id = header.sender;
+        let now = self.now;
+        let timeout = self.timeout();
         let node = self.node(id);
         if node.primary == Some(primary) {
             return;
@@ -53,12 +56,16 @@ impl Machine {
             }
         }
         let node = self.edit(id);
-        (node.primary, node.has_had_replicas) = (Some(primary), false);
+        node.primary = Some(primary);
+        node.has_had_replicas = false;
         (node.slots, node.disowned) = Default::default();
     }
 
     pub(super) fn take_update(&mut self, owner: Id, epoch: u64, slots: &Slots) {
-        let is_newer = (self.roster.member(owner)).is_some_and(|node| node.config_epoch < epoch);
+        let is_newer = self
+            .roster
+            .member(owner)
+            .is_some_and(|node| node.config_epoch < epoch);
         if is_newer && owner != self.roster.me {
             self.take_claim(owner, epoch, slots);
         }
@@ -66,21 +73,26 @@ impl Machine {
 
     /// Returns the nodes that have a later claim to some of the slots.
     fn take_claim(&mut self, id: Id, epoch: u64, claimed: &Slots) -> Vec<Id> {
-        let (now, me) = (self.now, self.roster.me);
+        let now = self.now;
+        let me = self.roster.me;
         let followed = self.node(id).primary;
         if followed.is_some() || self.node(id).config_epoch < epoch {
             let node = self.edit(id);
-            (node.primary, node.config_epoch, node.epoch_rose_at) = (None, epoch, now);
+            node.primary = None;
+            node.config_epoch = epoch;
+            node.epoch_rose_at = now;
             self.raise_epoch(epoch);
         }
         let node = self.node(id);
         node.disowned = node.slots.without(claimed);
-        let (mut gained, shard) = (claimed.without(&node.slots), node.shard);
+        let mut gained = claimed.without(&node.slots);
+        let shard = node.shard;
         if gained.is_empty() {
             return Vec::new();
         }
         self.defend_arrivals(id, epoch, &gained);
-        let (mut later, mut emptied) = (Vec::new(), Vec::new());
+        let mut later = Vec::new();
+        let mut emptied = Vec::new();
         for rival in self.roster.nodes.values_mut() {
             let contested = rival.slots.and(&gained);
             let lost = match rival.config_epoch < epoch {
@@ -102,7 +114,8 @@ impl Machine {
             let node = self.edit(id);
             node.slots = node.slots.or(&gained);
             let own = self.node(me).slots.clone();
-            (self.roster.moves)
+            self.roster
+                .moves
                 .retain(|slot, way| matches!(way, Move::From(_)) || own.contains(*slot));
         }
         for (loser, is_succeeded) in emptied {
@@ -151,7 +164,8 @@ impl Machine {
 
     /// No two primaries keep the same epoch: the one with the lesser id takes a new one.
     fn settle_tie(&mut self, other: Id) {
-        let (me, other) = (self.roster.myself(), &self.roster.nodes[&other]);
+        let me = self.roster.myself();
+        let other = &self.roster.nodes[&other];
         if me.primary.is_none() && me.config_epoch == other.config_epoch && me.id < other.id {
             self.take_new_epoch();
         }
@@ -160,9 +174,13 @@ impl Machine {
     pub(super) fn follow(&mut self, primary: Id) {
         let shard = self.node(primary).shard;
         let me = self.edit(self.roster.me);
-        (me.primary, me.shard, me.slots) = (Some(primary), shard, Slots::default());
+        me.primary = Some(primary);
+        me.shard = shard;
+        me.slots = Slots::default();
         self.roster.moves.clear();
-        (self.election, self.manual, self.was_emptied) = (None, None, false);
+        self.election = None;
+        self.manual = None;
+        self.was_emptied = false;
         self.progress = Default::default();
         self.announce();
     }
@@ -170,7 +188,9 @@ impl Machine {
     /// A replica of a replica would never be promoted.
     pub(super) fn follow_the_head(&mut self) {
         let roster = &self.roster;
-        let head = (roster.primary_of(roster.myself())).and_then(|own| roster.primary_of(own));
+        let head = roster
+            .primary_of(roster.myself())
+            .and_then(|own| roster.primary_of(own));
         if let Some(head) = head.filter(|head| head.primary.is_none()) {
             self.follow(head.id);
         }
@@ -179,8 +199,10 @@ impl Machine {
     /// Of the replicas of the primaries that have most, the one with the least id moves to a
     /// primary that has lost all of its own.
     pub(super) fn cover_an_orphan(&mut self) {
-        let (now, cluster) = (self.now, &self.settings.cluster);
-        let (barrier, is_allowed) = (cluster.migration_barrier, cluster.allow_replica_migration);
+        let now = self.now;
+        let cluster = &self.settings.cluster;
+        let barrier = cluster.migration_barrier;
+        let is_allowed = cluster.allow_replica_migration;
         let Some(own) = self.roster.myself().primary.filter(|_| is_allowed) else {
             return;
         };
@@ -200,7 +222,9 @@ impl Machine {
         let richest = followers.values().filter(|ids| ids.len() == most);
         let is_chosen = richest.flatten().min() == Some(&self.roster.me);
         let is_due = |node: &&Node| {
-            let has_waited = (node.orphaned_at).is_some_and(|at| now - at > ORPHAN_DELAY_MS);
+            let has_waited = node
+                .orphaned_at
+                .is_some_and(|at| now - at > ORPHAN_DELAY_MS);
             has_waited && node.is_well() && node.id != own
         };
         let orphan = self.roster.voters().find(is_due).map(|node| node.id);

@@ -28,18 +28,25 @@ impl Machine {
         let factor = self.settings.cluster.replica_validity_factor;
         let allowed = self.timeout().saturating_mul(factor + 1);
         let allowed = allowed.saturating_add(self.settings.replication_ping_ms);
-        factor == 0 || (self.progress.silence_ms).is_some_and(|silence| silence <= allowed)
+        factor == 0
+            || self
+                .progress
+                .silence_ms
+                .is_some_and(|silence| silence <= allowed)
     }
 
     fn rank(&self, primary: Id) -> i64 {
         let own = (self.progress.offset, self.roster.me);
-        let rivals = (self.roster.replicas_of(primary))
+        let rivals = self
+            .roster
+            .replicas_of(primary)
             .filter(|node| node.id != own.1 && !node.never_stands && !node.has_failed());
         rivals.filter(|node| (node.offset, node.id) > own).count() as i64
     }
 
     fn schedule_election(&mut self, primary: Id, is_forced: bool) -> Election {
-        let (rank, mut starts_at) = (self.rank(primary), self.now);
+        let rank = self.rank(primary);
+        let mut starts_at = self.now;
         if !is_forced {
             let is_ahead = |node: &&Node| node.has_failed() && node.id < primary;
             let shards = self.roster.voters().filter(is_ahead).count() as i64;
@@ -59,7 +66,8 @@ impl Machine {
     /// Epochs are dealt out among the nodes. One vote to an epoch is not enough to rule out two
     /// winners: a primary that does not know it has been replaced votes, and so does its successor.
     fn new_epoch_to_stand_in(&mut self) -> u64 {
-        let (roster, next) = (&self.roster, self.roster.current_epoch.saturating_add(1));
+        let roster = &self.roster;
+        let next = self.roster.current_epoch.saturating_add(1);
         let count = roster.others().count() as u64 + 1;
         let own = roster.others().filter(|node| node.id < roster.me).count() as u64;
         self.raise_epoch(next.saturating_add((own + count - next % count) % count));
@@ -67,9 +75,13 @@ impl Machine {
     }
 
     pub(super) fn campaign(&mut self) {
-        let (now, me, is_forced) = (self.now, self.roster.myself(), self.is_forcing());
+        let now = self.now;
+        let me = self.roster.myself();
+        let is_forced = self.is_forcing();
         let may_stand = !me.never_stands && self.has_fresh_data();
-        let primary = (self.roster.primary_of(me))
+        let primary = self
+            .roster
+            .primary_of(me)
             .filter(|node| node.is_voter() && !self.progress.is_loading)
             .filter(|node| is_forced || (may_stand && node.has_failed()));
         let (Some(primary), election) = (primary.map(|node| node.id), self.election.take()) else {
@@ -105,13 +117,16 @@ impl Machine {
     }
 
     pub(super) fn consider_vote(&mut self, link: Link, request: &Header) {
-        let (roster, now, epoch) = (&self.roster, self.now, request.current_epoch);
+        let roster = &self.roster;
+        let now = self.now;
+        let epoch = request.current_epoch;
         let Some(primary) = request.primary.and_then(|id| roster.member(id)) else {
             return;
         };
         let is_open = epoch == roster.current_epoch && epoch > roster.last_vote_epoch;
         // The winner of the previous vote needs time to make itself known.
-        let is_rested = (primary.voted)
+        let is_rested = primary
+            .voted
             .is_none_or(|(id, at)| id == request.sender || now - at >= 2 * self.timeout());
         let is_called_for = request.is_forced || (primary.has_failed() && is_rested);
         if !roster.myself().is_voter() || !is_open || !is_called_for {
@@ -120,7 +135,8 @@ impl Machine {
         let has_later_claim = |node: &&Node| {
             node.config_epoch > request.config_epoch && !node.slots.and(&request.slots).is_empty()
         };
-        let (primary, later) = (primary.id, roster.voters().find(has_later_claim));
+        let primary = primary.id;
+        let later = roster.voters().find(has_later_claim);
         if let Some(owner) = later.map(|node| node.id) {
             return self.send_update(link, owner);
         }
@@ -151,12 +167,18 @@ impl Machine {
         };
         tracing::info!("taking over from the cluster node {primary} in epoch {epoch}");
         let former = self.edit(primary);
-        let (slots, shard) = (std::mem::take(&mut former.slots), former.shard);
+        let slots = std::mem::take(&mut former.slots);
+        let shard = former.shard;
         former.disowned = Default::default();
         let me = self.edit(self.roster.me);
-        (me.primary, me.slots, me.shard, me.config_epoch) = (None, slots, shard, epoch);
+        me.primary = None;
+        me.slots = slots;
+        me.shard = shard;
+        me.config_epoch = epoch;
         self.roster.last_vote_epoch = epoch.max(self.roster.last_vote_epoch);
-        (self.election, self.manual, self.serves_from) = (None, None, 0);
+        self.election = None;
+        self.manual = None;
+        self.serves_from = 0;
         self.assess();
         self.announce();
     }

@@ -41,7 +41,10 @@ impl Machine {
         }
         let me = self.roster.myself();
         let seconds_left = |until: i64| (until - self.now).max(0) as u64 / 1000;
-        let banned = (self.banned.iter()).map(|(id, until)| (*id, seconds_left(*until)));
+        let banned = self
+            .banned
+            .iter()
+            .map(|(id, until)| (*id, seconds_left(*until)));
         let gossip = Gossip {
             rumours: told.into_iter().map(rumour_of).collect(),
             names: me.names.clone(),
@@ -65,20 +68,24 @@ impl Machine {
 
     pub(super) fn dial(&mut self, id: Id) {
         self.links_dialled += 1;
-        let (link, since) = (Link::Dialled(self.links_dialled), self.now);
+        let link = Link::Dialled(self.links_dialled);
+        let since = self.now;
         let node = self.node(id);
         if node.endpoint.host.is_empty() {
             node.pinged_at.get_or_insert(since);
             return;
         }
-        let (is_up, endpoint) = (false, node.endpoint.clone());
+        let is_up = false;
+        let endpoint = node.endpoint.clone();
         node.dialled = Some(Dialled { link, since, is_up });
         self.outputs.push(Output::Dial(link, endpoint));
         self.ping(id);
     }
 
     pub(super) fn keep_in_touch(&mut self) {
-        let (now, timeout, me) = (self.now, self.timeout(), self.roster.me);
+        let now = self.now;
+        let timeout = self.timeout();
+        let me = self.roster.me;
         self.banned.retain(|_, until| *until > now);
         self.arrivals.retain(|_, (_, at)| now - *at < timeout);
         let mut chores: Vec<(Id, Chore)> = Vec::new();
@@ -99,7 +106,7 @@ impl Machine {
         chores.into_iter().for_each(|(id, chore)| chore(self, id));
         if now >= self.next_random_ping {
             self.next_random_ping = now + RANDOM_PING_INTERVAL_MS;
-            let idle = (self.roster.others()).filter(|node| node.pinged_at.is_none());
+            let idle = self.roster.others().filter(|node| node.pinged_at.is_none());
             let sample = self.random.choose_multiple(idle, RANDOM_PING_SAMPLE);
             if let Some(stalest) = sample.iter().min_by_key(|node| node.ponged_at) {
                 self.ping(stalest.id);
@@ -150,7 +157,8 @@ impl Machine {
 
     /// Works out who is at the other end of a heartbeat's connection, and where.
     pub(super) fn recognise(&mut self, via: &Via, header: &Header, beat: Beat) {
-        let (me, sender) = (self.roster.me, header.sender);
+        let me = self.roster.me;
+        let sender = header.sender;
         if beat == Beat::Pong {
             return self.take_answer(via.link, header);
         }
@@ -174,7 +182,8 @@ impl Machine {
     }
 
     fn take_answer(&mut self, link: Link, header: &Header) {
-        let (sender, is_dialled) = (header.sender, matches!(link, Link::Dialled(_)));
+        let sender = header.sender;
+        let is_dialled = matches!(link, Link::Dialled(_));
         let expected = self.roster.nodes.get(&sender).into_iter();
         let mut nodes = expected.chain(self.roster.nodes.values().take_while(|_| is_dialled));
         let Some(node) = nodes.find(|node| node.link() == Some(link)) else {
@@ -186,7 +195,8 @@ impl Machine {
                 return self.remove(dialled);
             }
             let mut met = Node::new(sender, header.endpoint.clone());
-            (met.endpoint.host, met.dialled) = (node.endpoint.host.clone(), node.dialled);
+            met.endpoint.host = node.endpoint.host.clone();
+            met.dialled = node.dialled;
             self.roster.nodes.remove(&dialled);
             self.banned.remove(&sender);
             self.add(met);
@@ -203,7 +213,9 @@ impl Machine {
         let said = (&gossip.names, shard, header.never_stands);
         if (&sender.names, sender.shard, sender.never_stands) != said {
             let sender = self.edit(header.sender);
-            (sender.names, sender.shard, sender.never_stands) = (said.0.clone(), said.1, said.2);
+            sender.names = said.0.clone();
+            sender.shard = said.1;
+            sender.never_stands = said.2;
         }
         for rumour in &gossip.rumours {
             if rumour.id != self.roster.me && rumour.id != header.sender {
@@ -216,7 +228,9 @@ impl Machine {
     }
 
     fn take_rumour(&mut self, teller: Id, rumour: &Rumour) {
-        let (id, now, has_address) = (rumour.id, self.now, !rumour.endpoint.host.is_empty());
+        let id = rumour.id;
+        let now = self.now;
+        let has_address = !rumour.endpoint.host.is_empty();
         if !self.roster.nodes.contains_key(&id) {
             if has_address && !self.banned.contains_key(&id) {
                 self.add(Node::new(id, rumour.endpoint.clone()));

@@ -17,7 +17,8 @@ impl Machine {
     /// After a start or a freeze, when the silence has been this node's own.
     pub(super) fn come_back(&mut self) {
         for node in self.roster.nodes.values_mut() {
-            (node.heard_at, node.ponged_at) = (0, 0);
+            node.heard_at = 0;
+            node.ponged_at = 0;
             node.pinged_at = node.pinged_at.map(|_| self.now);
         }
         if self.roster.myself().is_voter() && self.roster.nodes.len() > 1 {
@@ -27,7 +28,8 @@ impl Machine {
     }
 
     pub(super) fn suspect_the_silent(&mut self) {
-        let (now, timeout) = (self.now, self.timeout());
+        let now = self.now;
+        let timeout = self.timeout();
         let is_silent = |node: &&Node| {
             let since = node.pinged_at.map(|at| at.max(node.heard_at));
             node.is_well() && since.is_some_and(|since| now - since > timeout)
@@ -44,15 +46,18 @@ impl Machine {
         }
         for node in self.roster.nodes.values_mut() {
             if !node.reports.is_empty() {
-                (node.reports).retain(|_, at| now - *at <= REPORT_LIFE * timeout);
+                node.reports
+                    .retain(|_, at| now - *at <= REPORT_LIFE * timeout);
             }
         }
     }
 
     pub(super) fn take_pong(&mut self, id: Id) {
-        let (now, timeout) = (self.now, self.timeout());
+        let now = self.now;
+        let timeout = self.timeout();
         let node = self.node(id);
-        (node.ponged_at, node.pinged_at) = (now, None);
+        node.ponged_at = now;
+        node.pinged_at = None;
         match node.health {
             Health::Failed(at) if node.is_voter() && now - at <= FAILURE_LIFE * timeout => {}
             Health::Failed(_) => {
@@ -74,7 +79,8 @@ impl Machine {
     }
 
     fn judge(&mut self, id: Id) {
-        let (roster, node) = (&self.roster, &self.roster.nodes[&id]);
+        let roster = &self.roster;
+        let node = &self.roster.nodes[&id];
         let agrees = |voter: &&Node| voter.id == roster.me || node.reports.contains_key(&voter.id);
         if node.health == Health::Suspected
             && roster.voters().filter(agrees).count() >= roster.majority()
@@ -85,7 +91,10 @@ impl Machine {
     }
 
     pub(super) fn take_verdict(&mut self, id: Id) {
-        let is_news = (self.roster.member(id)).is_some_and(|node| !node.has_failed());
+        let is_news = self
+            .roster
+            .member(id)
+            .is_some_and(|node| !node.has_failed());
         if is_news && id != self.roster.me {
             tracing::info!("the cluster node {id} has failed");
             self.edit(id).health = Health::Failed(self.now);
@@ -106,7 +115,8 @@ impl Machine {
 
     pub fn assess(&mut self) {
         let is_covered = self.assigned_slots() == SLOT_COUNT;
-        let (roster, majority) = (&self.roster, self.roster.majority());
+        let roster = &self.roster;
+        let majority = self.roster.majority();
         let is_whole = is_covered && !roster.voters().any(Node::has_failed);
         let well = || roster.voters().filter(|node| node.is_well());
         if well().count() < majority && roster.myself().is_voter() {

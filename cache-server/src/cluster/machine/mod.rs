@@ -129,12 +129,14 @@ impl Machine {
         if settings == self.settings {
             return;
         }
-        let (mut endpoint, cluster) = (settings.endpoint.clone(), &settings.cluster);
+        let mut endpoint = settings.endpoint.clone();
+        let cluster = &settings.cluster;
         if endpoint.host.is_empty() && self.settings.endpoint.host.is_empty() {
             endpoint.host = self.roster.myself().endpoint.host.clone();
         }
         let me = self.edit(self.roster.me);
-        (me.endpoint, me.never_stands) = (endpoint, cluster.replica_no_failover);
+        me.endpoint = endpoint;
+        me.never_stands = cluster.replica_no_failover;
         me.names.hostname = cluster.announce_hostname.as_str().into();
         me.names.nickname = cluster.announce_human_nodename.as_str().into();
         self.settings = settings;
@@ -160,7 +162,8 @@ impl Machine {
 
     /// Returns whether the sender is a member. Only pings are answered otherwise.
     pub fn receive(&mut self, via: &Via, message: &Message) -> bool {
-        let (header, revision) = (&message.header, self.revision);
+        let header = &message.header;
+        let revision = self.revision;
         if let Some(count) = self.received.get_mut(usize::from(message.body.kind())) {
             *count += 1;
         }
@@ -184,9 +187,11 @@ impl Machine {
     }
 
     fn hear(&mut self, via: &Via, message: &Message) {
-        let (header, now) = (&message.header, self.now);
+        let header = &message.header;
+        let now = self.now;
         let sender = self.node(header.sender);
-        (sender.heard_at, sender.offset) = (now, header.offset);
+        sender.heard_at = now;
+        sender.offset = header.offset;
         if matches!(via.link, Link::Accepted(_))
             && let Some(former) = sender.accepted.filter(|former| *former < via.link)
         {
@@ -217,8 +222,14 @@ impl Machine {
     }
 
     pub fn link_opened(&mut self, link: Link) {
-        let dialled = (self.roster.nodes.values_mut()).filter_map(|node| node.dialled.as_mut());
-        (dialled.filter(|it| it.link == link)).for_each(|it| it.is_up = true);
+        let dialled = self
+            .roster
+            .nodes
+            .values_mut()
+            .filter_map(|node| node.dialled.as_mut());
+        dialled
+            .filter(|it| it.link == link)
+            .for_each(|it| it.is_up = true);
     }
 
     pub fn link_closed(&mut self, link: Link) {
@@ -238,7 +249,8 @@ impl Machine {
     }
 
     pub fn duty(&self) -> Duty {
-        let (roster, me) = (&self.roster, self.roster.myself());
+        let roster = &self.roster;
+        let me = self.roster.myself();
         Duty {
             primary: roster.primary_of(me).map(|node| node.endpoint.clone()),
             slots: roster.head_of(me).slots.clone(),
@@ -296,7 +308,8 @@ impl Machine {
         if !links.is_empty() {
             self.sent[usize::from(body.kind())] += links.len() as u64;
             let header = self.header();
-            (self.outputs).push(Output::Send(links, Box::new(Message { header, body })));
+            self.outputs
+                .push(Output::Send(links, Box::new(Message { header, body })));
         }
     }
 
@@ -312,6 +325,7 @@ impl Machine {
 
     fn hang_up(&mut self, id: Id) {
         let dialled = self.node(id).dialled.take();
-        (self.outputs).extend(dialled.map(|it| Output::Close(it.link)));
+        self.outputs
+            .extend(dialled.map(|it| Output::Close(it.link)));
     }
 }

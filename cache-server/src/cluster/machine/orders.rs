@@ -50,7 +50,9 @@ impl Machine {
     }
 
     pub fn known(&self, id: Id) -> Result<&Node> {
-        (self.roster.member(id)).map_or_else(|| refuse(format!("Unknown node {id}")), Ok)
+        self.roster
+            .member(id)
+            .map_or_else(|| refuse(format!("Unknown node {id}")), Ok)
     }
 
     pub fn forget(&mut self, id: Id) -> Result {
@@ -66,7 +68,10 @@ impl Machine {
     }
 
     pub fn add_slots(&mut self, slots: &Slots) -> Result {
-        let taken = (self.roster.voters()).filter_map(|node| node.slots.and(slots).iter().next());
+        let taken = self
+            .roster
+            .voters()
+            .filter_map(|node| node.slots.and(slots).iter().next());
         if let Some(slot) = taken.min() {
             return refuse(format!("Slot {slot} is already busy"));
         } else if self.roster.myself().primary.is_some() {
@@ -80,12 +85,16 @@ impl Machine {
     }
 
     pub fn delete_slots(&mut self, slots: &Slots) -> Result {
-        let free = (self.roster.voters()).fold(slots.clone(), |free, it| free.without(&it.slots));
+        let free = self
+            .roster
+            .voters()
+            .fold(slots.clone(), |free, it| free.without(&it.slots));
         if let Some(slot) = free.iter().next() {
             return refuse(format!("Slot {slot} is already unassigned"));
         }
         self.unassign(slots);
-        (self.roster.moves)
+        self.roster
+            .moves
             .retain(|slot, way| matches!(way, Move::From(_)) || !slots.contains(*slot));
         Ok(())
     }
@@ -105,7 +114,8 @@ impl Machine {
         if me.primary.is_some() && !is_informed {
             return refuse("Please use SETSLOT only with masters.");
         }
-        let (is_mine, me) = (me.slots.contains(slot), me.id);
+        let is_mine = me.slots.contains(slot);
+        let me = me.id;
         let partner = match step {
             Transfer::Begin(way) => Some(way.partner()),
             Transfer::Finish(id) => Some(id),
@@ -145,7 +155,8 @@ impl Machine {
     }
 
     fn assign(&mut self, slot: u16, id: Id, has_keys: bool) {
-        let (me, one) = (self.roster.me, Slots::one(slot));
+        let me = self.roster.me;
+        let one = Slots::one(slot);
         let was_mine = self.roster.myself().slots.contains(slot);
         self.unassign(&one);
         let owner = self.edit(id);
@@ -190,7 +201,8 @@ impl Machine {
     }
 
     pub fn replicate(&mut self, id: Id, has_keys: bool) -> Result {
-        let (me, primary) = (self.roster.myself(), self.known(id)?);
+        let me = self.roster.myself();
+        let primary = self.known(id)?;
         if id == me.id {
             return refuse("Can't replicate myself");
         } else if primary.primary.is_some() {
@@ -210,18 +222,21 @@ impl Machine {
         if self.progress.is_loading {
             return refuse("This replica is still loading its primary's data");
         }
-        let (until, links) = (self.now + MANUAL_MS, Vec::from_iter(primary.link()));
+        let until = self.now + MANUAL_MS;
+        let links = Vec::from_iter(primary.link());
         match manner {
             Takeover::Agreed if primary.has_failed() || !primary.is_connected() => {
                 return refuse("Master is down or failed, please use CLUSTER FAILOVER FORCE");
             }
             Takeover::Agreed => {
-                (self.manual, self.election) = (Some(Manual::Taking { until, goal: None }), None);
+                self.manual = Some(Manual::Taking { until, goal: None });
+                self.election = None;
                 self.send(links, Body::PauseRequest);
             }
             Takeover::Forced => {
                 let goal = Some(0);
-                (self.manual, self.election) = (Some(Manual::Taking { until, goal }), None);
+                self.manual = Some(Manual::Taking { until, goal });
+                self.election = None;
                 self.campaign();
             }
             Takeover::Unilateral => {
@@ -234,25 +249,31 @@ impl Machine {
 
     /// Leaves the cluster. A hard reset also takes a new id and forgets the epochs.
     pub fn reset(&mut self, is_hard: bool) {
-        let (me, ids) = (
-            self.roster.me,
-            Vec::from_iter(self.roster.nodes.keys().copied()),
-        );
-        (ids.into_iter().filter(|id| *id != me)).for_each(|id| self.remove(id));
-        let (old, shard) = (self.roster.myself().clone(), Id::random(&mut self.random));
+        let me = self.roster.me;
+        let ids = Vec::from_iter(self.roster.nodes.keys().copied());
+        ids.into_iter()
+            .filter(|id| *id != me)
+            .for_each(|id| self.remove(id));
+        let old = self.roster.myself().clone();
+        let shard = Id::random(&mut self.random);
         let id = if is_hard {
             Id::random(&mut self.random)
         } else {
             me
         };
         let mut new = Node::new(id, old.endpoint);
-        (new.names, new.never_stands, new.shard) = (old.names, old.never_stands, shard);
+        new.names = old.names;
+        new.never_stands = old.never_stands;
+        new.shard = shard;
         match is_hard {
             true => (self.roster.current_epoch, self.roster.last_vote_epoch) = (0, 0),
             false => new.config_epoch = old.config_epoch,
         }
-        (self.roster.me, self.roster.nodes) = (id, [(id, new)].into());
-        (self.election, self.manual, self.serves_from) = (None, None, 0);
+        self.roster.me = id;
+        self.roster.nodes = [(id, new)].into();
+        self.election = None;
+        self.manual = None;
+        self.serves_from = 0;
         self.banned.clear();
         self.revision += 1;
     }

@@ -52,7 +52,8 @@ impl World {
             })
         };
         let is_settled = |machine: &&Machine| {
-            let (roster, own) = (&machine.roster, machine.roster.myself());
+            let roster = &machine.roster;
+            let own = machine.roster.myself();
             let head = roster.head_of(own);
             let has_place = own.primary.is_none() || head.is_voter();
             machine.is_up() && has_place && machines.iter().all(|viewer| agrees(viewer, own))
@@ -87,7 +88,8 @@ impl World {
     fn reshard(&mut self) {
         for (from, to) in [(0, 1), (2, 0), (1, 2), (1, 0)] {
             let slots = self.machine(from).roster.myself().slots.iter();
-            let (source, target) = (self.id(from), self.id(to));
+            let source = self.id(from);
+            let target = self.id(to);
             for slot in slots.take(2) {
                 let steps = [
                     (to, Transfer::Begin(Move::From(source))),
@@ -115,7 +117,8 @@ impl World {
         self.run_for(3 * self.timeout_ms / 2 + self.longest_delay_ms + 3 * TICK_MS);
         for _ in 0..self.random.i64(1..40) {
             for host in self.running() {
-                let (machine, side) = (self.machine(host), self.hosts[host].side);
+                let machine = self.machine(host);
+                let side = self.hosts[host].side;
                 let is_near = |node: &&Node| {
                     let at = usize::from(node.endpoint.port) - 1;
                     self.hosts[at].side == side
@@ -139,7 +142,8 @@ impl World {
 
     fn strike(&mut self) {
         let count = self.hosts.len();
-        let (host, timeout) = (self.random.usize(..count), self.timeout_ms);
+        let host = self.random.usize(..count);
+        let timeout = self.timeout_ms;
         match self.random.u8(..8) {
             _ if self.hosts[host].machine.is_none() => self.start(host),
             0 | 1 => self.partition(),
@@ -228,7 +232,10 @@ fn a_large_cluster_forms_gossips_little_and_fails_over() {
     // Without hearsay, each node would ping and answer every other in half the node timeout.
     assert!(rate(messages) < 2.0 + 2.0 * count as f64 / 7.5);
     assert!(failover_ms < world.timeout_ms + 2000);
-    let epochs = (world.running().into_iter()).map(|it| world.machine(it).roster.current_epoch);
+    let epochs = world
+        .running()
+        .into_iter()
+        .map(|it| world.machine(it).roster.current_epoch);
     assert_eq!(BTreeSet::from_iter(epochs).len(), 1);
     assert_eq!(world.winners.len(), 1);
 }

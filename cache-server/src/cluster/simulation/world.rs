@@ -134,15 +134,19 @@ impl World {
             }
         };
         let machine = Machine::new(roster, settings, self.now, self.random.u64(..));
-        (own.machine, own.runs) = (Some(machine), own.runs + 1);
-        let (runs, at) = (own.runs, self.now + self.random.i64(0..TICK_MS));
+        own.machine = Some(machine);
+        own.runs += 1;
+        let runs = own.runs;
+        let at = self.now + self.random.i64(0..TICK_MS);
         self.act(host, |_| {});
         self.schedule(at, host, Event::Tick(runs));
     }
 
     pub fn kill(&mut self, host: usize) {
         let own = &mut self.hosts[host];
-        (own.machine, own.synchronised_at, own.frozen_until) = (None, None, 0);
+        own.machine = None;
+        own.synchronised_at = None;
+        own.frozen_until = 0;
         let ends = Vec::from_iter(self.connections.keys().filter(|end| end.0 == host).copied());
         ends.into_iter().for_each(|end| self.close(end));
     }
@@ -164,7 +168,8 @@ impl World {
         let at = self.delay();
         if let Some(connection) = self.connections.get_mut(&from) {
             connection.busy_until = connection.busy_until.max(at);
-            let (at, to) = (connection.busy_until, connection.other);
+            let at = connection.busy_until;
+            let to = connection.other;
             if self.hears(from.0, to.0) {
                 self.schedule(at, to.0, event(to));
             }
@@ -227,7 +232,10 @@ impl World {
                 "a win without votes"
             );
         }
-        let is_saved = (own.file.as_ref()).is_some_and(|file| file.0 == machine.revision);
+        let is_saved = own
+            .file
+            .as_ref()
+            .is_some_and(|file| file.0 == machine.revision);
         if !is_saved && self.traffic.is_none() {
             own.file = Some((machine.revision, machine.roster.clone()));
         }

@@ -13,8 +13,9 @@ pub fn setuser(cx: &mut Context, mut args: Args) -> Result {
     let vocabulary = Vocabulary::new(cx.server.commands, cx.config);
     change(cx, |users| -> Result {
         let old = users.get(name).map(|user| User::clone(user));
-        let user =
-            (old.unwrap_or_else(|| User::new(name, vocabulary))).with_rules(rules, vocabulary);
+        let user = old
+            .unwrap_or_else(|| User::new(name, vocabulary))
+            .with_rules(rules, vocabulary);
         let user = user.map_err(|error| Error::new(format!("ERR {}", error.reply())))?;
         users.insert(name.to_vec(), Arc::new(user));
         Ok(())

@@ -81,8 +81,11 @@ fn cat(cx: &mut Context, mut args: Args) -> Result {
         [name] => {
             let unknown = || Error::new(format!("ERR Unknown category '{}'", lossy(name)));
             let category = category_named(name).ok_or_else(unknown)?;
-            let members =
-                (cx.server.commands.all()).filter(|own| own.categories.contains(category));
+            let members = cx
+                .server
+                .commands
+                .all()
+                .filter(|own| own.categories.contains(category));
             members.map(|command| command.name.to_owned()).collect()
         }
         _ => return Err(Error::subcommand_syntax(args.all())),
@@ -94,8 +97,16 @@ fn cat(cx: &mut Context, mut args: Args) -> Result {
 fn dryrun(cx: &mut Context, mut args: Args) -> Result {
     let (name, argv) = (args.bytes()?, args.rest());
     let missing = |what, name| Error::new(format!("ERR {what} '{}' not found", lossy(name)));
-    let user = (cx.server.acl.user(name)).ok_or_else(|| missing("User", name))?;
-    let command = (cx.server.commands.look_up(argv)).ok_or_else(|| missing("Command", argv[0]))?;
+    let user = cx
+        .server
+        .acl
+        .user(name)
+        .ok_or_else(|| missing("User", name))?;
+    let command = cx
+        .server
+        .commands
+        .look_up(argv)
+        .ok_or_else(|| missing("Command", argv[0]))?;
     if !command.accepts(argv.len()) {
         return Err(Error::arity(command.name));
     }
@@ -118,14 +129,17 @@ fn genpass(cx: &mut Context, mut args: Args) -> Result {
     let digits = (bits as usize).div_ceil(4);
     let mut random = vec![0; digits.div_ceil(2)];
     let source = tls::crypto().secure_random;
-    (source.fill(&mut random)).map_err(|_| Error::fixed("ERR the system gave no random bytes"))?;
+    source
+        .fill(&mut random)
+        .map_err(|_| Error::fixed("ERR the system gave no random bytes"))?;
     cx.reply.text(&hex::encode(random)[..digits]);
     Ok(())
 }
 
 fn log(cx: &mut Context, mut args: Args) -> Result {
     args.at_most(1)?;
-    let (mut log, reply) = (cx.server.acl.log.lock(), &mut *cx.reply);
+    let mut log = cx.server.acl.log.lock();
+    let reply = &mut *cx.reply;
     if args.eat("reset") {
         log.entries.clear();
         reply.ok();

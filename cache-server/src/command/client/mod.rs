@@ -23,7 +23,8 @@ fn id(cx: &mut Context, _: Args) -> Result {
 
 fn getname(cx: &mut Context, _: Args) -> Result {
     let name = &cx.client.peer.profile().name;
-    (cx.reply).bulk_or_null((!name.is_empty()).then_some(name.as_bytes()));
+    cx.reply
+        .bulk_or_null((!name.is_empty()).then_some(name.as_bytes()));
     Ok(())
 }
 
@@ -34,7 +35,8 @@ fn setname(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn setinfo(cx: &mut Context, mut args: Args) -> Result {
-    let (attribute, mut profile) = (lossy(args.bytes()?), cx.client.peer.profile());
+    let attribute = lossy(args.bytes()?);
+    let mut profile = cx.client.peer.profile();
     let field = match &*attribute.to_ascii_lowercase() {
         "lib-name" => &mut profile.library_name,
         "lib-ver" => &mut profile.library_version,
@@ -76,8 +78,11 @@ fn pause(cx: &mut Context, mut args: Args) -> Result {
         Some("write") => Paused::Writes,
         Some(_) => return Err(Error::fixed("ERR CLIENT PAUSE mode must be WRITE or ALL")),
     };
-    let (now, length) = (cx.db.now(), args.timeout_millis()?.unwrap_or_default());
-    (cx.server.pause).begin(what, now.saturating_add(length.as_millis() as i64), now);
+    let now = cx.db.now();
+    let length = args.timeout_millis()?.unwrap_or_default();
+    cx.server
+        .pause
+        .begin(what, now.saturating_add(length.as_millis() as i64), now);
     cx.reply.ok();
     Ok(())
 }

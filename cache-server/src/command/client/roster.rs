@@ -30,7 +30,8 @@ pub fn describe(cx: &Context, peer: &Peer) -> String {
     let letters = letters.map(|(_, letter)| *letter);
     let flags: String = letters.chain(seen.queued_commands.map(|_| 'x')).collect();
     let [channels, patterns, shards] = seen.subscriptions;
-    let (input, output) = (seen.input_bytes, seen.output_bytes);
+    let input = seen.input_bytes;
+    let output = seen.output_bytes;
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} \
          psub={patterns} ssub={shards} multi={} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem={} \
@@ -148,7 +149,8 @@ pub fn kill(cx: &mut Context, mut args: Args) -> Result {
         cx.reply.ok();
         return Ok(());
     }
-    let (mut filters, mut spares_self) = (Vec::new(), true);
+    let mut filters = Vec::new();
+    let mut spares_self = true;
     while let Some(name) = args.keyword() {
         let value = args.bytes()?;
         match (&*name, &*Keyword::of(value)) {

@@ -75,7 +75,8 @@ fn check_overlap(new: &[&[u8]], old: &BTreeSet<Vec<u8>>) -> Result {
             .map(|&other| (other, "another provided"));
         let overlaps = |other: &[u8]| other.starts_with(prefix) || prefix.starts_with(other);
         if let Some((other, which)) = existing.chain(provided).find(|own| overlaps(own.0)) {
-            let (prefix, other) = (lossy(prefix), lossy(other));
+            let prefix = lossy(prefix);
+            let other = lossy(other);
             return Err(Error::new(format!(
                 "ERR Prefix '{prefix}' overlaps with {which} prefix '{other}'. Prefixes for a \
                  single client must not overlap."
@@ -178,6 +179,7 @@ pub fn trackinginfo(cx: &mut Context, _: Args) -> Result {
         .field("redirect")
         .integer(redirect_id(tracking.as_ref()));
     cx.reply.text("prefixes");
-    (cx.reply).bulks(tracking.map(|own| own.prefixes).unwrap_or_default());
+    cx.reply
+        .bulks(tracking.map(|own| own.prefixes).unwrap_or_default());
     Ok(())
 }

@@ -13,7 +13,8 @@ pub fn cluster<'a>(cx: &Context<'a>) -> Result<&'a Cluster> {
 
 pub fn slot(args: &mut Args) -> Result<u16> {
     let slot = parse_i64(args.bytes()?).filter(|slot| (0..SLOT_COUNT as i64).contains(slot));
-    (slot.map(|slot| slot as u16)).ok_or(Error::fixed("ERR Invalid or out of range slot"))
+    slot.map(|slot| slot as u16)
+        .ok_or(Error::fixed("ERR Invalid or out of range slot"))
 }
 
 pub fn node_id(args: &mut Args) -> Result<Id> {

@@ -46,7 +46,8 @@ fn has_keys(cx: &Context) -> bool {
 fn meet(cx: &mut Context, mut args: Args) -> Result {
     cluster(cx)?;
     args.at_most(3)?;
-    let (host, port) = (lossy(args.bytes()?), args.bytes()?);
+    let host = lossy(args.bytes()?);
+    let port = args.bytes()?;
     let number = |text: &[u8], which: &str| {
         let invalid = || format!("ERR Invalid {which} port specified: {}", lossy(text));
         parse_i64(text).ok_or_else(|| Error::new(invalid()))
@@ -111,7 +112,8 @@ fn flushslots(cx: &mut Context, _: Args) -> Result {
 
 fn setslot(cx: &mut Context, mut args: Args) -> Result {
     let cluster = cluster(cx)?;
-    let (slot, action) = (slot(&mut args)?, Keyword::of(args.bytes()?));
+    let slot = slot(&mut args)?;
+    let action = Keyword::of(args.bytes()?);
     let step = match (&*action, args.len()) {
         ("migrating", 1) => Transfer::Begin(Move::To(node_id(&mut args)?)),
         ("importing", 1) => Transfer::Begin(Move::From(node_id(&mut args)?)),

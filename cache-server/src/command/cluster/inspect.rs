@@ -53,7 +53,10 @@ fn info(cx: &mut Context, _: Args) -> Result {
 
 fn nodes(cx: &mut Context, _: Args) -> Result {
     let roster = &cluster(cx)?.machine.lock().roster;
-    let lines = (roster.nodes.values()).map(|node| describe(roster, node, port(cx, node)) + "\n");
+    let lines = roster
+        .nodes
+        .values()
+        .map(|node| describe(roster, node, port(cx, node)) + "\n");
     let text: String = lines.collect();
     cx.reply.verbatim(&text);
     Ok(())
@@ -61,11 +64,14 @@ fn nodes(cx: &mut Context, _: Args) -> Result {
 
 fn replicas(cx: &mut Context, mut args: Args) -> Result {
     let machine = cluster(cx)?.machine.lock();
-    let (roster, primary) = (&machine.roster, machine.known(node_id(&mut args)?)?);
+    let roster = &machine.roster;
+    let primary = machine.known(node_id(&mut args)?)?;
     if primary.primary.is_some() {
         return Err(Error::fixed("ERR The specified node is not a master"));
     }
-    let lines = (roster.replicas_of(primary.id)).map(|node| describe(roster, node, port(cx, node)));
+    let lines = roster
+        .replicas_of(primary.id)
+        .map(|node| describe(roster, node, port(cx, node)));
     let lines: Vec<_> = lines.collect();
     cx.reply.bulks(lines);
     Ok(())
@@ -88,14 +94,16 @@ fn has_loaded(cx: &Context, roster: &Roster, node: &Node) -> bool {
 
 fn write_contact(cx: &mut Context, node: &Node) {
     let preferred = cx.config.cluster.preferred_endpoint_type;
-    let (ip, hostname) = (&*node.endpoint.host, &*node.names.hostname);
+    let ip = &*node.endpoint.host;
+    let hostname = &*node.names.hostname;
     let others = [
         (preferred != EndpointType::Ip).then_some(("ip", ip)),
         (preferred != EndpointType::Hostname && !hostname.is_empty())
             .then_some(("hostname", hostname)),
     ];
     cx.reply.array(4);
-    (cx.reply).bulk_or_null(host_for(cx.config, node).map(str::as_bytes));
+    cx.reply
+        .bulk_or_null(host_for(cx.config, node).map(str::as_bytes));
     cx.reply.count(port(cx, node).into());
     cx.reply.bulk(node.id.as_bytes());
     cx.reply.map(others.iter().flatten().count());
@@ -125,7 +133,8 @@ fn slots(cx: &mut Context, _: Args) -> Result {
 }
 
 fn write_member(cx: &mut Context, roster: &Roster, node: &Node) {
-    let (endpoint, offset) = (&node.endpoint, offset_of(cx, roster, node));
+    let endpoint = &node.endpoint;
+    let offset = offset_of(cx, roster, node);
     let (plain, tls) = endpoint.client_ports(cx.config.cluster.tls);
     let health = match node.has_failed() {
         true => "fail",
@@ -177,7 +186,8 @@ fn shards(cx: &mut Context, _: Args) -> Result {
 
 fn links(cx: &mut Context, _: Args) -> Result {
     let cluster = cluster(cx)?;
-    let (machine, known) = (cluster.machine.lock(), cluster.links.lock());
+    let machine = cluster.machine.lock();
+    let known = cluster.links.lock();
     let ways = |node: &Node| [("to", node.link()), ("from", node.accepted)].map(|it| (node.id, it));
     let links = machine.roster.others().flat_map(ways);
     let links = links.filter_map(|(id, (way, link))| Some((id, way, known.get(&link?)?)));
@@ -205,13 +215,15 @@ fn myid(cx: &mut Context, _: Args) -> Result {
 
 fn myshardid(cx: &mut Context, _: Args) -> Result {
     let roster = &cluster(cx)?.machine.lock().roster;
-    (cx.reply).bulk(roster.head_of(roster.myself()).shard.as_bytes());
+    cx.reply
+        .bulk(roster.head_of(roster.myself()).shard.as_bytes());
     Ok(())
 }
 
 fn count_failure_reports(cx: &mut Context, mut args: Args) -> Result {
     let machine = cluster(cx)?.machine.lock();
-    (cx.reply).count(machine.known(node_id(&mut args)?)?.reports.len());
+    cx.reply
+        .count(machine.known(node_id(&mut args)?)?.reports.len());
     Ok(())
 }
 
@@ -229,7 +241,8 @@ fn countkeysinslot(cx: &mut Context, mut args: Args) -> Result {
 
 fn getkeysinslot(cx: &mut Context, mut args: Args) -> Result {
     cluster(cx)?;
-    (cx.reply).bulks(cx.db.keys_in_slot(slot(&mut args)?, args.count()?));
+    cx.reply
+        .bulks(cx.db.keys_in_slot(slot(&mut args)?, args.count()?));
     Ok(())
 }
 

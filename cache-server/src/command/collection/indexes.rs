@@ -6,7 +6,8 @@ use std::ops::Range;
 pub fn index_range(start: i64, stop: i64, len: usize) -> Range<usize> {
     let len = len as i64;
     let absolute = |index: i64| if index < 0 { index + len } else { index };
-    let (start, stop) = (absolute(start).max(0), absolute(stop).min(len - 1));
+    let start = absolute(start).max(0);
+    let stop = absolute(stop).min(len - 1);
     if start > stop {
         return 0..0;
     }

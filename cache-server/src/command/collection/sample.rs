@@ -21,7 +21,7 @@ impl Sample {
         let with_values = values_option.is_some_and(|option| args.eat(option));
         args.finish()?;
         if with_values && count.abs() > i64::MAX / 2 {
-            return Err(Error::new("ERR value is out of range"));
+            return Err(Error::fixed("ERR value is out of range"));
         }
         Ok(Sample {
             count: count.unsigned_abs() as usize,
@@ -78,7 +78,8 @@ impl Sample {
 
 /// Picks `count` of the `len` items in one pass, with every subset equally likely.
 fn select<T>(all: impl Iterator<Item = T>, len: usize, count: usize) -> impl Iterator<Item = T> {
-    let (mut wanted, mut left) = (count, len);
+    let mut wanted = count;
+    let mut left = len;
     let mut random = fastrand::Rng::new();
     let picked = all.filter(move |_| {
         let pick = random.usize(..left) < wanted;

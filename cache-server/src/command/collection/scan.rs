@@ -35,7 +35,8 @@ pub fn scan_members<T: Kind>(
     step: impl for<'a> FnOnce(&'a T, u64, usize, &mut Page<'a, '_>) -> u64,
 ) -> Result {
     let (key, cursor) = (args.bytes()?, args.cursor()?);
-    let (mut next_cursor, mut items) = (0, Vec::new());
+    let mut next_cursor = 0;
+    let mut items = Vec::new();
     if let Some(collection) = cx.db.read::<T>(key)? {
         let mut with_values = true;
         let options = ScanOptions::parse(&mut args, |word, _| {

@@ -11,7 +11,9 @@ use crate::value::geo::Point;
 
 fn geoadd(cx: &mut Context, mut args: Args) -> Result {
     let key = args.bytes()?;
-    let (mut only_new, mut only_old, mut count_moves) = (false, false, false);
+    let mut only_new = false;
+    let mut only_old = false;
+    let mut count_moves = false;
     loop {
         if args.eat("nx") {
             only_new = true;

@@ -19,7 +19,7 @@ pub fn unit_metres(args: &mut Args) -> Result<f64> {
         Some("km") => Ok(1000.0),
         Some("ft") => Ok(0.3048),
         Some("mi") => Ok(1609.34),
-        _ => Err(Error::new(
+        _ => Err(Error::fixed(
             "ERR unsupported unit provided. please use M, KM, FT, MI",
         )),
     }
@@ -29,7 +29,8 @@ pub fn unit_metres(args: &mut Args) -> Result<f64> {
 /// It works on the exact binary fraction, and is much quicker than the general formatter.
 fn decimal(number: f64, places: u32, out: &mut Vec<u8>) {
     let bits = number.abs().to_bits();
-    let (mantissa, shift) = (bits % (1 << 52) + (1 << 52), (1075 - (bits >> 52)).min(127));
+    let mantissa = bits % (1 << 52) + (1 << 52);
+    let shift = (1075 - (bits >> 52)).min(127);
     let scale = 10u64.pow(places);
     let exact = u128::from(mantissa) * u128::from(scale);
     let scaled = (exact + (1 << (shift - 1)) - 1 + (exact >> shift) % 2) >> shift;

@@ -98,7 +98,7 @@ impl<'a> Query<'a> {
             ("desc", _) => self.order = Some(Order::FarthestFirst),
             ("count", 1..) => match args.integer()? {
                 count @ 1.. => self.count = Some(count as usize),
-                _ => return Err(Error::new("ERR COUNT must be > 0")),
+                _ => return Err(Error::fixed("ERR COUNT must be > 0")),
             },
             ("store" | "storedist", 1..) if matches!(form, Form::Radius | Form::ByMember) => {
                 self.destination = args.optional();
@@ -121,7 +121,7 @@ impl<'a> Query<'a> {
         let member = args.bytes()?;
         self.from_member = true;
         if let Some(set) = set {
-            let missing = Error::new("ERR could not decode requested zset member");
+            let missing = Error::fixed("ERR could not decode requested zset member");
             self.centre = Some(Point::from_score(set.score(member).ok_or(missing)?));
         }
         Ok(())
@@ -130,7 +130,7 @@ impl<'a> Query<'a> {
     fn read_circle(&mut self, args: &mut Args) -> Result {
         let radius = size(args, "radius")?;
         if radius < 0.0 {
-            return Err(Error::new("ERR radius cannot be negative"));
+            return Err(Error::fixed("ERR radius cannot be negative"));
         }
         self.unit_metres = notation::unit_metres(args)?;
         let radius = radius * self.unit_metres;
@@ -139,12 +139,14 @@ impl<'a> Query<'a> {
     }
 
     fn read_box(&mut self, args: &mut Args) -> Result {
-        let (width, height) = (size(args, "width")?, size(args, "height")?);
+        let width = size(args, "width")?;
+        let height = size(args, "height")?;
         if width < 0.0 || height < 0.0 {
-            return Err(Error::new("ERR height or width cannot be negative"));
+            return Err(Error::fixed("ERR height or width cannot be negative"));
         }
         self.unit_metres = notation::unit_metres(args)?;
-        let (width, height) = (width * self.unit_metres, height * self.unit_metres);
+        let width = width * self.unit_metres;
+        let height = height * self.unit_metres;
         self.shape = Some(Shape::Box { width, height });
         Ok(())
     }
@@ -184,7 +186,8 @@ fn size(args: &mut Args, name: &str) -> Result<f64> {
 
 /// Finds the destination among the options that start at `from`. The last one given counts.
 pub fn radius_keys(argv: &[&[u8]], from: usize, found: &mut dyn FnMut(usize, KeyUse)) {
-    let (mut at, mut destination) = (from, None);
+    let mut at = from;
+    let mut destination = None;
     while at + 1 < argv.len() {
         if [&b"store"[..], b"storedist"]
             .iter()

@@ -25,7 +25,8 @@ pub fn search(cx: &mut Context, mut args: Args, form: Form) -> Result {
         reply(cx.reply, &matches, &query);
         return Ok(());
     };
-    let (mut result, limits) = (SortedSet::default(), cx.config.limits());
+    let mut result = SortedSet::default();
+    let limits = cx.config.limits();
     for found in matches {
         let score = if query.store_distance {
             found.distance
@@ -43,7 +44,8 @@ pub fn search(cx: &mut Context, mut args: Args, form: Form) -> Result {
 }
 
 fn find<'a>(set: Option<&'a SortedSet>, query: &Query) -> Option<Vec<Match<'a>>> {
-    let (set, area) = (set?, query.area()?);
+    let set = set?;
+    let area = query.area()?;
     let candidates = area.score_ranges().into_iter().flat_map(|scores| {
         let ranks = set.ranks_between(Cut::BelowScore(scores.start), Cut::BelowScore(scores.end));
         set.range(ranks, Direction::Forward)

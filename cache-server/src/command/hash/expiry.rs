@@ -134,7 +134,8 @@ fn deadline_or_code(hash: &Hash, field: &[u8]) -> std::result::Result<i64, i64> 
 }
 
 fn hpersist(cx: &mut Context, mut args: Args) -> Result {
-    let (key, fields) = (hash_key(cx, &mut args)?, only_fields(args)?);
+    let key = hash_key(cx, &mut args)?;
+    let fields = only_fields(args)?;
     change_fields(cx, key, fields, Change::Persist, |reply, hash, field| {
         let outcome = deadline_or_code(hash, field).err().unwrap_or(CHANGED);
         reply.integer(outcome);
@@ -169,7 +170,8 @@ fn reply_and_pick(reply: &mut Reply, hash: &Hash, field: &[u8]) -> bool {
 }
 
 fn hgetdel(cx: &mut Context, mut args: Args) -> Result {
-    let (key, fields) = (hash_key(cx, &mut args)?, only_fields(args)?);
+    let key = hash_key(cx, &mut args)?;
+    let fields = only_fields(args)?;
     change_fields(cx, key, fields, Change::Delete, reply_and_pick)
 }
 
@@ -188,14 +190,19 @@ fn hgetex(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn hsetex(cx: &mut Context, mut args: Args) -> Result {
-    let (key, now) = (args.bytes()?, cx.db.now());
+    let key = args.bytes()?;
+    let now = cx.db.now();
     let options = AccessOptions::parse(args, Access::Set, now)?;
     let pairs = options.fields;
     let fields = || pairs.iter().copied().step_by(2);
     let old = cx.db.write::<Hash>(key)?.map(|hash| &*hash);
     let has = |field| old.is_some_and(|hash| hash.get(field).is_some());
-    let allowed = (options.key_exists).is_none_or(|wanted| old.is_some() == wanted)
-        && (options.fields_exist).is_none_or(|wanted| fields().all(|field| has(field) == wanted));
+    let allowed = options
+        .key_exists
+        .is_none_or(|wanted| old.is_some() == wanted)
+        && options
+            .fields_exist
+            .is_none_or(|wanted| fields().all(|field| has(field) == wanted));
     cx.reply.count(allowed.into());
     if !allowed {
         return Ok(());

@@ -80,7 +80,7 @@ fn hincrby(cx: &mut Context, mut args: Args) -> Result {
     let (key, field, increment) = (args.bytes()?, args.bytes()?, args.integer()?);
     let hash = cx.db.write_or_create(key, Hash::default)?;
     let old = hash.get(field).map_or(Some(0), |value| parse_i64(&value));
-    let old = old.ok_or(Error::new("ERR hash value is not an integer"))?;
+    let old = old.ok_or(Error::fixed("ERR hash value is not an integer"))?;
     let new = old.checked_add(increment).ok_or(Error::OVERFLOW)?;
     hash.insert_keeping_deadline(field, &print_integer(new), &cx.config.limits());
     cx.db.changed(key, Event::hash("hincrby"));
@@ -92,11 +92,11 @@ fn hincrbyfloat(cx: &mut Context, mut args: Args) -> Result {
     let (key, field) = (args.bytes()?, args.bytes()?);
     let increment = LongDouble::parse(args.bytes()?).ok_or(Error::NOT_FLOAT)?;
     if increment.is_infinite() {
-        return Err(Error::new("ERR value is NaN or Infinity"));
+        return Err(Error::fixed("ERR value is NaN or Infinity"));
     }
     let hash = cx.db.write_or_create(key, Hash::default)?;
     let old = LongDouble::parse(hash.get(field).as_deref().unwrap_or(b"0"));
-    let old = old.ok_or(Error::new("ERR hash value is not a float"))?;
+    let old = old.ok_or(Error::fixed("ERR hash value is not a float"))?;
     let new = old.checked_add(increment).ok_or(Error::NOT_FINITE)?.print();
     hash.insert_keeping_deadline(field, &new, &cx.config.limits());
     // The sum is logged, as a replica might round differently. HSET suits the oldest replicas.

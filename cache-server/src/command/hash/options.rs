@@ -13,7 +13,7 @@ const LAST_DEADLINE_MS: i64 = (1 << 46) - 1;
 pub fn field_deadline(args: &mut Args, unit: Unit, now: i64) -> Result<i64> {
     let time = args.integer()?;
     if time < 0 {
-        return Err(Error::new("ERR invalid expire time, must be >= 0"));
+        return Err(Error::fixed("ERR invalid expire time, must be >= 0"));
     }
     let deadline = deadline(time, unit, now).filter(|&at| at <= LAST_DEADLINE_MS);
     deadline.ok_or_else(|| Error::invalid_expire_time(&command_name(args)))
@@ -28,7 +28,7 @@ fn unknown(argument: &[u8]) -> Error {
 }
 
 fn repeated_fields() -> Error {
-    Error::new("ERR FIELDS keyword specified multiple times")
+    Error::fixed("ERR FIELDS keyword specified multiple times")
 }
 
 /// Reads `FIELDS count field...` as all that is left.
@@ -49,7 +49,7 @@ pub fn only_fields<'a>(mut args: Args<'a>) -> Result<Fields<'a>> {
 fn counted<'a>(args: &mut Args<'a>, width: usize, bad_count: &'static str) -> Result<Fields<'a>> {
     let count = short_count(args, bad_count)?;
     args.take(count * width)
-        .map_err(|_| Error::new("ERR wrong number of arguments"))
+        .map_err(|_| Error::fixed("ERR wrong number of arguments"))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,7 +64,8 @@ pub enum Condition {
 impl Condition {
     /// Reads what follows the time in HEXPIRE and its kin, in any order.
     pub fn parse_with_fields<'a>(mut args: Args<'a>) -> Result<(Self, Fields<'a>)> {
-        let (mut condition, mut fields) = (Condition::Always, None);
+        let mut condition = Condition::Always;
+        let mut fields = None;
         while let (Some(argument), Some(word)) = (args.peek(), args.keyword()) {
             let given = match &*word {
                 "nx" => Condition::HasNone,
@@ -84,7 +85,7 @@ impl Condition {
                 _ => return Err(unknown(argument)),
             };
             if condition != Condition::Always && condition != given {
-                return Err(Error::new("ERR Multiple condition flags specified"));
+                return Err(Error::fixed("ERR Multiple condition flags specified"));
             }
             condition = given;
         }
@@ -104,7 +105,7 @@ impl Condition {
 }
 
 fn missing_fields() -> Error {
-    Error::new("ERR missing FIELDS argument")
+    Error::fixed("ERR missing FIELDS argument")
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -126,7 +127,10 @@ pub struct AccessOptions<'a> {
 
 impl<'a> AccessOptions<'a> {
     pub fn parse(mut args: Args<'a>, access: Access, now: i64) -> Result<Self> {
-        let (mut fields, mut ttl, mut fields_exist, mut key_exists) = (None, None, None, None);
+        let mut fields = None;
+        let mut ttl = None;
+        let mut fields_exist = None;
+        let mut key_exists = None;
         let (width, untimed) = match access {
             Access::Get => (1, ("persist", Ttl::Clear)),
             Access::Set => (2, ("keepttl", Ttl::Keep)),
@@ -145,7 +149,7 @@ impl<'a> AccessOptions<'a> {
                     )));
                 }
                 (_, Some(_)) if args.is_empty() => {
-                    return Err(Error::new("ERR missing expire time"));
+                    return Err(Error::fixed("ERR missing expire time"));
                 }
                 (_, Some(unit)) => ttl = Some(Ttl::At(field_deadline(&mut args, unit, now)?)),
                 (word, _) if word == untimed.0 => ttl = Some(untimed.1),

@@ -33,11 +33,10 @@ pub fn persistence(cx: &Context, out: &mut Report) {
         "rdb_changes_since_last_save",
         storage::unsaved_changes(server),
     );
-    let (file, schedule) = (
-        server.persistence.appender.status(),
-        server.persistence.schedule.lock(),
-    );
-    let (save, rewrite) = (&schedule.save, &schedule.rewrite);
+    let file = server.persistence.appender.status();
+    let schedule = server.persistence.schedule.lock();
+    let save = &schedule.save;
+    let rewrite = &schedule.rewrite;
     out.field(
         "rdb_bgsave_in_progress",
         flag(save.is_under_way() || schedule.is_transferring),
@@ -73,7 +72,8 @@ pub fn syncs(cx: &Context, out: &mut Report) {
 }
 
 fn link(cx: &Context, primary: &Primary, out: &mut Report) {
-    let (is_up, config) = (primary.link == Link::Up, &cx.config);
+    let is_up = primary.link == Link::Up;
+    let config = &cx.config;
     // Sentinel promotes the highest offset, which data that no stream describes must not claim.
     let position = cx.server.keyspace.effects.position();
     let offset = position.map_or(0, |position| position.offset);
@@ -102,7 +102,8 @@ fn link(cx: &Context, primary: &Primary, out: &mut Report) {
 }
 
 pub fn replication(cx: &Context, out: &mut Report) {
-    let (server, state) = (cx.server, cx.server.replication.state.lock());
+    let server = cx.server;
+    let state = cx.server.replication.state.lock();
     out.field("role", state.primary.as_ref().map_or("master", |_| "slave"));
     if let Some(primary) = &state.primary {
         link(cx, primary, out);
@@ -120,8 +121,10 @@ pub fn replication(cx: &Context, out: &mut Report) {
             Stage::Loading => "send_bulk",
             Stage::Online | Stage::Listening => "online",
         };
-        let (host, port) = (&replica.address.host, replica.address.port);
-        let (offset, lag) = (replica.applied, replica.heard.elapsed().as_secs());
+        let host = &replica.address.host;
+        let port = replica.address.port;
+        let offset = replica.applied;
+        let lag = replica.heard.elapsed().as_secs();
         let figures = format!("ip={host},port={port},state={stage},offset={offset},lag={lag}");
         out.field(format_args!("slave{index}"), figures);
     }

@@ -44,7 +44,8 @@ const SENTINEL_SECTIONS: [Section; 5] = [
 ];
 
 fn server(cx: &Context, out: &mut Report) {
-    let (server, uptime) = (cx.server, cx.server.started.elapsed().as_secs());
+    let server = cx.server;
+    let uptime = cx.server.started.elapsed().as_secs();
     out.field("redis_version", REDIS_VERSION);
     out.field("unstale_version", OWN_VERSION);
     out.field("redis_mode", cx.config.mode());
@@ -71,7 +72,8 @@ fn server(cx: &Context, out: &mut Report) {
 }
 
 fn clients(cx: &Context, out: &mut Report) {
-    let (peers, interest) = (cx.server.clients.all(), cx.db.interest());
+    let peers = cx.server.clients.all();
+    let interest = cx.db.interest();
     let count = |marks| peers.iter().filter(|peer| peer.has(marks)).count();
     out.field("connected_clients", peers.len() - count(Marks::REPLICA));
     out.field("maxclients", cx.config.maxclients);
@@ -95,10 +97,8 @@ fn reported_bytes(path: &str, name: &str) -> Option<usize> {
 
 fn memory(cx: &Context, out: &mut Report) {
     let server = cx.server;
-    let (used, heap) = (
-        server.meter.used_bytes(),
-        server.arena.usage().unwrap_or_default(),
-    );
+    let used = server.meter.used_bytes();
+    let heap = server.arena.usage().unwrap_or_default();
     let resident = reported_bytes("/proc/self/status", "VmRSS:").unwrap_or(heap.resident);
     let backlog = server.meter.backlog_bytes();
     out.bytes("used_memory", used);
@@ -219,7 +219,8 @@ fn command_stats(cx: &Context, out: &mut Report) {
         let total = |stat| cx.server.stats.total((command.id, stat));
         let [calls, nanos, rejected, failed] = [Calls, Nanoseconds, Rejected, Failed].map(total);
         if calls + rejected + failed > 0 {
-            let (micros, each) = (nanos / 1000, nanos as f64 / 1000.0 / calls.max(1) as f64);
+            let micros = nanos / 1000;
+            let each = nanos as f64 / 1000.0 / calls.max(1) as f64;
             let figures = format!(
                 "calls={calls},usec={micros},usec_per_call={each:.2},\
                  rejected_calls={rejected},failed_calls={failed}"
@@ -241,7 +242,9 @@ fn error_stats(cx: &Context, out: &mut Report) {
 fn keyspace(cx: &Context, out: &mut Report) {
     for db in 0..cx.server.keyspace.databases {
         let census = cx.db.census(db);
-        let (keys, expiring, ttl) = (census.keys, census.expiring, census.average_ttl_ms);
+        let keys = census.keys;
+        let expiring = census.expiring;
+        let ttl = census.average_ttl_ms;
         if keys > 0 {
             let figures = format!("keys={keys},expires={expiring},avg_ttl={ttl}");
             out.field(format_args!("db{db}"), figures);

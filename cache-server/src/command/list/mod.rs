@@ -45,7 +45,7 @@ fn lset(cx: &mut Context, mut args: Args) -> Result {
     let key = args.bytes()?;
     let list = cx.db.write::<List>(key)?.ok_or(Error::NO_SUCH_KEY)?;
     let index = existing_index(args.integer()?, list.len());
-    let index = index.ok_or(Error::new("ERR index out of range"))?;
+    let index = index.ok_or(Error::fixed("ERR index out of range"))?;
     list.set(index, args.bytes()?);
     cx.db.changed(key, Event::list("lset"));
     cx.reply.ok();
@@ -129,7 +129,10 @@ fn lrem(cx: &mut Context, mut args: Args) -> Result {
 
 fn lpos(cx: &mut Context, mut args: Args) -> Result {
     let (key, element) = (args.bytes()?, args.bytes()?);
-    let (mut direction, mut rank, mut count, mut within) = (Direction::Forward, 1, None, 0);
+    let mut direction = Direction::Forward;
+    let mut rank = 1;
+    let mut count = None;
+    let mut within = 0;
     while let Some(word) = args.keyword() {
         match &*word {
             "rank" => (direction, rank) = directed_count(&mut args)?,
@@ -138,7 +141,7 @@ fn lpos(cx: &mut Context, mut args: Args) -> Result {
             _ => return Err(Error::SYNTAX),
         }
         if rank == 0 {
-            return Err(Error::new(
+            return Err(Error::fixed(
                 "ERR RANK can't be zero: use 1 to start from the first match, \
                  2 from the second ... or use negative to start from the end of the list",
             ));

@@ -31,7 +31,8 @@ pub fn push_event(end: End) -> Event {
 
 /// Replies with an array of up to `count` popped elements, and counts them.
 fn pop_many(reply: &mut Reply, list: &mut List, end: End, count: usize) -> usize {
-    let (len, count) = (list.len(), count.min(list.len()));
+    let len = list.len();
+    let count = count.min(list.len());
     reply.bulks(match end {
         End::Front => list.range(0..count, Direction::Forward),
         End::Back => list.range(len - count..len, Direction::Backward),
@@ -147,9 +148,11 @@ fn plain_move<const HAS_ENDS: bool>(cx: &mut Context, mut args: Args) -> Result 
 }
 
 fn blocking_move<const HAS_ENDS: bool>(cx: &mut Context, mut args: Args) -> Result {
-    let (step, timeout) = (Move::parse(&mut args, HAS_ENDS)?, args.timeout_seconds()?);
+    let step = Move::parse(&mut args, HAS_ENDS)?;
+    let timeout = args.timeout_seconds()?;
     if step.run(cx)? {
-        let (from, to) = (end_name(step.from), end_name(step.to));
+        let from = end_name(step.from);
+        let to = end_name(step.to);
         cx.db
             .log_as(&[b"LMOVE", step.source, step.destination, from, to]);
     } else if cx.may_block() {

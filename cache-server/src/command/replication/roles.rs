@@ -10,7 +10,8 @@ use crate::replication::{Failover, Link, Stage};
 
 /// `None` for `NO ONE`.
 fn address(args: &mut Args) -> Result<Option<Address>> {
-    let (host, port) = (lossy(args.bytes()?), lossy(args.bytes()?));
+    let host = lossy(args.bytes()?);
+    let port = lossy(args.bytes()?);
     let address =
         Address::parse(&format!("{host} {port}")).and_then(|address| match is_host(&host) {
             true => Ok(address),
@@ -40,7 +41,8 @@ fn replicaof(cx: &mut Context, mut args: Args) -> Result {
 
 fn role(cx: &mut Context, _: Args) -> Result {
     let offset = cx.server.keyspace.effects.stream_end() as i64;
-    let (state, reply) = (cx.server.replication.state.lock(), &mut *cx.reply);
+    let state = cx.server.replication.state.lock();
+    let reply = &mut *cx.reply;
     let Some(primary) = &state.primary else {
         reply.array(3);
         reply.text("master");
@@ -99,9 +101,12 @@ fn failover(cx: &mut Context, mut args: Args) -> Result {
         let aborted = links::abort_failover(cx, "a client asked for that").then_some(());
         return aborted.ok_or(Error::fixed("ERR No failover in progress."));
     }
-    let (plan, mut state) = (parse_failover(args)?, cx.server.replication.state.lock());
+    let plan = parse_failover(args)?;
+    let mut state = cx.server.replication.state.lock();
     let mut replicas = state.replicas.values();
-    let stage = (plan.target.as_ref())
+    let stage = plan
+        .target
+        .as_ref()
         .map(|target| replicas.find(|it| it.address == *target).map(|it| it.stage));
     let refusal = match stage {
         _ if state.failover.is_some() => "ERR FAILOVER already in progress.",
@@ -114,7 +119,7 @@ fn failover(cx: &mut Context, mut args: Args) -> Result {
         Some(Some(stage)) if stage != Stage::Online => "ERR FAILOVER target replica is not online.",
         _ => {
             state.failover = Some(plan);
-            (cx.server.pause).begin(Paused::Writes, i64::MAX, cx.db.now());
+            cx.server.pause.begin(Paused::Writes, i64::MAX, cx.db.now());
             cx.reply.ok();
             return Ok(());
         }

@@ -50,7 +50,8 @@ fn enlist(cx: &mut Context, request: Request) -> Result {
 }
 
 fn psync(cx: &mut Context, mut args: Args) -> Result {
-    let (id, next) = (lossy(args.bytes()?).into_owned(), args.integer()?);
+    let id = lossy(args.bytes()?).into_owned();
+    let next = args.integer()?;
     if args.eat("failover") {
         cx.refuse_in_cluster("ERR PSYNC FAILOVER not allowed in cluster mode.")?;
         if !cx.server.standing.has(Condition::REPLICA) {

@@ -15,7 +15,8 @@ fn await_acks(
     own_disk: Option<bool>,
     timeout: Option<Duration>,
 ) -> Result {
-    let (server, effects) = (cx.server, &cx.server.keyspace.effects);
+    let server = cx.server;
+    let effects = &cx.server.keyspace.effects;
     let extent = Extent {
         file: effects.file_end(),
         stream: effects.history(|history| history.last_change()),

@@ -44,7 +44,9 @@ fn run_script(
     let key_count = key_count(argv, Error::NOT_INTEGER)?;
     with_cache(cx, |cx, cache| {
         if let Some(body) = body {
-            (cache.add(sha, body, Retention::WhileRecent)).map_err(Error::new)?;
+            cache
+                .add(sha, body, Retention::WhileRecent)
+                .map_err(Error::new)?;
         }
         let (script, interpreter) = cache.take_up(&sha).ok_or(NO_SCRIPT)?;
         let request = Request {
@@ -65,7 +67,9 @@ fn load(cx: &mut Context, mut args: Args) -> Result {
     let sha = digest(body);
     cx.reply.bulk(&sha);
     with_cache(cx, |_, cache| {
-        (cache.add(sha, body, Retention::UntilFlush)).map_err(Error::new)
+        cache
+            .add(sha, body, Retention::UntilFlush)
+            .map_err(Error::new)
     })
 }
 

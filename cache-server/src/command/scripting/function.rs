@@ -10,7 +10,8 @@ use crate::script::{Libraries, Library, OnConflict};
 use crate::{glob, rdb};
 
 fn fcall<const READ_ONLY: bool>(cx: &mut Context, args: Args) -> Result {
-    let (argv, scripts) = (args.all(), &cx.server.scripts);
+    let argv = args.all();
+    let scripts = &cx.server.scripts;
     let mut libraries = scripts.libraries.lock();
     let found = libraries.take_up(argv[1]);
     let (function, interpreter) = found.ok_or(Error::fixed("ERR Function not found"))?;
@@ -79,7 +80,8 @@ fn flush(cx: &mut Context, args: Args) -> Result {
 }
 
 fn list(cx: &mut Context, mut args: Args) -> Result {
-    let (mut with_code, mut pattern) = (false, None);
+    let mut with_code = false;
+    let mut pattern = None;
     while let Some(option) = args.optional() {
         match &*Keyword::of(option) {
             "withcode" if !with_code => with_code = true,
@@ -127,7 +129,8 @@ fn describe(reply: &mut Reply, library: &Library, with_code: bool) {
 
 fn stats(cx: &mut Context, _: Args) -> Result {
     run::await_script(cx);
-    let (scripts, reply) = (&cx.server.scripts, &mut *cx.reply);
+    let scripts = &cx.server.scripts;
+    let reply = &mut *cx.reply;
     reply.map(2);
     reply.text("running_script");
     match &*scripts.busy.lock() {
@@ -172,7 +175,8 @@ fn read_payload(payload: &[u8]) -> Result<Vec<Vec<u8>>> {
     let (body, _) = unsealed.ok_or(Error::fixed(
         "ERR DUMP payload version or checksum are wrong",
     ))?;
-    let (mut input, mut sources) = (rdb::Reader::new(body), Vec::new());
+    let mut input = rdb::Reader::new(body);
+    let mut sources = Vec::new();
     while let Ok(opcode) = input.byte() {
         if opcode != rdb::opcode::LIBRARY {
             return Err(Error::fixed("ERR given type is not a function"));

@@ -75,7 +75,8 @@ pub fn run(cx: &mut Context, interpreter: &mut Interpreter, request: &Request) -
         arguments,
         as_globals: request.language == Language::Eval,
     };
-    let (db, mark) = (cx.db.index(), cx.reply.mark());
+    let db = cx.db.index();
+    let mark = cx.reply.mark();
     // The replies of its commands never reach the client.
     let limit = cx.reply.limit.take();
     let mut host = Run {
@@ -130,7 +131,8 @@ impl Run<'_, '_> {
         };
         let error = Error::new(match &failure.place {
             Some(place) => {
-                let (text, name) = (&failure.text, lossy(self.request.name));
+                let text = &failure.text;
+                let name = lossy(self.request.name);
                 format!("{text} script: {name}, on @{place}.")
             }
             None => failure.text.clone(),
@@ -173,7 +175,8 @@ impl Run<'_, '_> {
             return Ok(());
         }
         gate::admit_from_script(self.cx, command, argv)?;
-        let (declared, writes) = (self.request.flags, command.flags.contains(WRITE));
+        let declared = self.request.flags;
+        let writes = command.flags.contains(WRITE);
         let no_writes = declared.is_some_and(|flags| flags.contains(ScriptFlags::NO_WRITES));
         if (no_writes || self.request.read_only) && command.flags.intersects(WRITE | MAY_REPLICATE)
         {
@@ -226,7 +229,8 @@ impl Run<'_, '_> {
 
     #[cold]
     fn declare_busy(&mut self, ran_ms: u64) {
-        let (request, server) = (self.request, self.cx.server);
+        let request = self.request;
+        let server = self.cx.server;
         let name = lossy(request.name);
         tracing::warn!("script {name} has run for {ran_ms} ms, and other clients now get BUSY");
         *server.scripts.busy.lock() = Some(BusyScript {
@@ -287,7 +291,9 @@ impl Host for Run<'_, '_> {
             self.is_stopped = true;
             if self.has_written {
                 server.standing.set(Condition::HALF_WRITTEN, true);
-                (server.pause).begin(Paused::Everything, i64::MAX, self.cx.db.now());
+                server
+                    .pause
+                    .begin(Paused::Everything, i64::MAX, self.cx.db.now());
                 self.cx.db.disown_unit();
             }
         }

@@ -53,7 +53,8 @@ fn is_master_down_by_addr(cx: &mut Context, mut args: Args) -> Result {
     let vote = opinion.vote.filter(|_| saved.is_ok());
     cx.reply.array(3);
     cx.reply.integer(opinion.is_down.into());
-    (cx.reply).text(vote.as_ref().map_or("*", |vote| &vote.leader));
+    cx.reply
+        .text(vote.as_ref().map_or("*", |vote| &vote.leader));
     cx.reply.integer(vote.map_or(0, |vote| vote.epoch as i64));
     Ok(())
 }

@@ -23,8 +23,11 @@ impl Fields {
 }
 
 fn flags(own: &Own, group: &Group, who: Who) -> String {
-    let (contact, is_primary) = (group.contact(who), who == Who::Primary);
-    let (mut is_chosen, mut moving, mut says_down) = (false, Move::Done, false);
+    let contact = group.contact(who);
+    let is_primary = who == Who::Primary;
+    let mut is_chosen = false;
+    let mut moving = Move::Done;
+    let mut says_down = false;
     match who {
         Who::Replica(index) if group.stage() == Some(Stage::Moving) => {
             moving = group.replicas[index].moving;
@@ -112,7 +115,8 @@ fn replica_fields(out: &mut Fields, own: &Own, replica: &Server) {
 }
 
 fn describe(reply: &mut Reply, own: &Own, group: &Group, who: Who) {
-    let (mut out, contact) = (Fields::default(), group.contact(who));
+    let mut out = Fields::default();
+    let contact = group.contact(who);
     let place = own.options.shown(&contact.place);
     out.add("name", group.name_of(own, who));
     out.add("ip", place.host);
@@ -130,7 +134,8 @@ fn describe(reply: &mut Reply, own: &Own, group: &Group, who: Who) {
         Who::Primary => primary_fields(&mut out, own, group),
         Who::Replica(index) => replica_fields(&mut out, own, &group.replicas[index]),
         Who::Peer(index) => {
-            let (peer, vote) = (&group.peers[index], group.peers[index].vote.as_ref());
+            let peer = &group.peers[index];
+            let vote = group.peers[index].vote.as_ref();
             out.add("runid", &peer.id);
             out.add("last-hello-message", own.since(peer.heard_at));
             out.add("voted-leader", vote.map_or("?", |it| &it.leader));
@@ -158,7 +163,9 @@ fn list(cx: &mut Context, args: Args, is_listed: fn(&Group, Who) -> bool) -> Res
     about(cx, args, |reply, own, group| {
         let listed = Vec::from_iter(group.members().filter(|&who| is_listed(group, who)));
         reply.array(listed.len());
-        (listed.into_iter()).for_each(|who| describe(reply, own, group, who));
+        listed
+            .into_iter()
+            .for_each(|who| describe(reply, own, group, who));
         Ok(())
     })
 }
@@ -172,7 +179,9 @@ pub fn master(cx: &mut Context, args: Args) -> Result {
 
 pub fn replicas(cx: &mut Context, args: Args) -> Result {
     list(cx, args, |group, who| match who {
-        Who::Replica(index) => (group.replicas[index].upstream()).is_none_or(|it| it.is_announced),
+        Who::Replica(index) => group.replicas[index]
+            .upstream()
+            .is_none_or(|it| it.is_announced),
         _ => false,
     })
 }
@@ -203,7 +212,8 @@ pub fn address(cx: &mut Context, args: Args) -> Result {
 
 pub fn ckquorum(cx: &mut Context, args: Args) -> Result {
     about(cx, args, |reply, _, group| {
-        let (usable, quorum) = (group.usable_sentinels(), group.settings.quorum);
+        let usable = group.usable_sentinels();
+        let quorum = group.settings.quorum;
         let majority = group.majority();
         let text = format!(
             "{usable} usable Sentinels. The quorum is {quorum}, and a majority is {majority}"
@@ -224,7 +234,10 @@ pub fn myid(cx: &mut Context, _: Args) -> Result {
 pub fn role(cx: &mut Context, _: Args) -> Result {
     cx.reply.array(2);
     cx.reply.text("sentinel");
-    sentinel(cx).read(|machine| (cx.reply).bulks(machine.groups.keys().map(|it| it.as_bytes())));
+    sentinel(cx).read(|machine| {
+        cx.reply
+            .bulks(machine.groups.keys().map(|it| it.as_bytes()))
+    });
     Ok(())
 }
 
@@ -239,8 +252,10 @@ pub fn info_cache(cx: &mut Context, mut args: Args) -> Result {
             cx.reply.array(1 + group.replicas.len());
             for server in [&group.primary].into_iter().chain(&group.replicas) {
                 cx.reply.array(2);
-                (cx.reply).integer(machine.own.since(server.reported_at) as i64);
-                (cx.reply).bulk_or_null(server.report.as_ref().map(|it| it.text.as_bytes()));
+                cx.reply
+                    .integer(machine.own.since(server.reported_at) as i64);
+                cx.reply
+                    .bulk_or_null(server.report.as_ref().map(|it| it.text.as_bytes()));
             }
         }
     });
@@ -248,7 +263,8 @@ pub fn info_cache(cx: &mut Context, mut args: Args) -> Result {
 }
 
 pub fn pending_scripts(cx: &mut Context, _: Args) -> Result {
-    let (jobs, now) = (sentinel(cx).scripts.jobs(), Instant::now());
+    let jobs = sentinel(cx).scripts.jobs();
+    let now = Instant::now();
     cx.reply.array(jobs.len());
     for job in jobs {
         let (state, span_name, span) = match job.pid {
@@ -287,7 +303,8 @@ pub fn info_fields(cx: &Context, out: &mut Report) {
                 _ => "ok",
             };
             let place = own.options.shown(&group.primary.contact.place);
-            let (replicas, sentinels) = (group.replicas.len(), group.peers.len() + 1);
+            let replicas = group.replicas.len();
+            let sentinels = group.peers.len() + 1;
             let line = format!(
                 "name={name},status={status},address={}:{},slaves={replicas},sentinels={sentinels}",
                 place.host, place.port

@@ -72,7 +72,8 @@ fn difference<'a>(first: &'a Set, mut others: Vec<&Set>, visit: impl FnMut(Eleme
 
 fn list(cx: &mut Context, mut args: Args, operation: Operation) -> Result {
     let sets = cx.db.read_many::<Set>(args.rest())?;
-    let (mark, mut count) = (cx.reply.mark(), 0);
+    let mark = cx.reply.mark();
+    let mut count = 0;
     operation.run(sets, |member| {
         cx.reply.bulk(&member);
         count += 1;
@@ -93,7 +94,7 @@ fn store(cx: &mut Context, mut args: Args, operation: Operation) -> Result {
 
 fn sintercard(cx: &mut Context, mut args: Args) -> Result {
     let key_count = key_count(&mut args)?;
-    let too_many = |_| Error::new("ERR Number of keys can't be greater than number of args");
+    let too_many = |_| Error::fixed("ERR Number of keys can't be greater than number of args");
     let keys = args.take(key_count).map_err(too_many)?;
     let mut limit = usize::MAX;
     while args.eat("limit") {

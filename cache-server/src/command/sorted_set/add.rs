@@ -81,7 +81,9 @@ fn add(cx: &mut Context, mut args: Args, increment: bool) -> Result {
     } else {
         cx.db.write_or_create(key, SortedSet::default)?
     };
-    let (mut added, mut updated, mut new) = (0, 0, None);
+    let mut added = 0;
+    let mut updated = 0;
+    let mut new = None;
     for (pair, given) in pairs.zip(scores) {
         let old = set.update(pair[1], &limits, |old| {
             new = options.new_score(old, given);
@@ -90,7 +92,7 @@ fn add(cx: &mut Context, mut args: Args, increment: bool) -> Result {
         match (old, new) {
             // Only an increment can come to this, and it is alone, so nothing has changed.
             (_, Some(new)) if new.is_nan() => {
-                return Err(Error::new("ERR resulting score is not a number (NaN)"));
+                return Err(Error::fixed("ERR resulting score is not a number (NaN)"));
             }
             (None, Some(_)) => added += 1,
             (Some(old), Some(new)) if old != new => updated += 1,

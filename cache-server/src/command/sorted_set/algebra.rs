@@ -151,7 +151,7 @@ impl<'a> Request<'a> {
         let weights = args.take(self.sources.len())?;
         for (source, weight) in self.sources.iter_mut().zip(weights) {
             source.weight =
-                parse_f64(weight).ok_or(Error::new("ERR weight value is not a float"))?;
+                parse_f64(weight).ok_or(Error::fixed("ERR weight value is not a float"))?;
         }
         Ok(())
     }
@@ -172,7 +172,8 @@ impl<'a> Request<'a> {
     }
 
     fn intersection(&self) -> impl Iterator<Item = Scored<'a>> {
-        let (first, aggregate) = (&self.sources[0], self.aggregate);
+        let first = &self.sources[0];
+        let aggregate = self.aggregate;
         first.iter().filter_map(move |(member, score)| {
             let mut total = zero_if_nan(aggregate.weigh(score, first));
             for source in &self.sources[1..] {
@@ -195,7 +196,8 @@ impl<'a> Request<'a> {
     }
 
     fn difference(&self) -> Vec<Scored<'a>> {
-        let (first, others) = (&self.sources[0], &self.sources[1..]);
+        let first = &self.sources[0];
+        let others = &self.sources[1..];
         let look_ups = first.len().saturating_mul(others.len());
         if look_ups / 2 <= self.sources.iter().map(Source::len).sum() {
             let in_none =

@@ -52,7 +52,7 @@ impl<'a> Bounds<'a> {
 fn score_cut(text: &[u8], side: Side) -> Result<Cut<'_>> {
     let exclusive = text.strip_prefix(b"(");
     let score = parse_f64_lenient(exclusive.unwrap_or(text));
-    let score = score.ok_or(Error::new("ERR min or max is not a float"))?;
+    let score = score.ok_or(Error::fixed("ERR min or max is not a float"))?;
     Ok(if exclusive.is_some() == (side == Side::Low) {
         Cut::AboveScore(score)
     } else {
@@ -70,7 +70,7 @@ fn name_cut(text: &[u8], side: Side) -> Result<Cut<'_>> {
         ([b'(', name @ ..], Side::Low) | ([b'[', name @ ..], Side::High) => {
             Ok(Cut::AboveMember(name))
         }
-        _ => Err(Error::new("ERR min or max not valid string range item")),
+        _ => Err(Error::fixed("ERR min or max not valid string range item")),
     }
 }
 
@@ -98,7 +98,9 @@ impl<'a> Query<'a> {
     fn parse(mut args: Args<'a>, fixed: Option<(By, Direction)>, stores: bool) -> Result<Self> {
         let (mut low, mut high) = (args.bytes()?, args.bytes()?);
         let (mut by, mut direction) = fixed.unzip();
-        let (mut offset, mut count, mut with_scores) = (0, -1, false);
+        let mut offset = 0;
+        let mut count = -1;
+        let mut with_scores = false;
         while let Some(word) = args.keyword() {
             match &*word {
                 "withscores" if !stores => with_scores = true,
@@ -109,13 +111,11 @@ impl<'a> Query<'a> {
                 _ => return Err(Error::SYNTAX),
             }
         }
-        let (by, direction) = (
-            by.unwrap_or(By::Rank),
-            direction.unwrap_or(Direction::Forward),
-        );
+        let by = by.unwrap_or(By::Rank);
+        let direction = direction.unwrap_or(Direction::Forward);
         match by {
             By::Rank if count != -1 => {
-                return Err(Error::new(
+                return Err(Error::fixed(
                     "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
                 ));
             }
@@ -145,7 +145,8 @@ impl<'a> Query<'a> {
 }
 
 fn list(cx: &mut Context, mut args: Args, fixed: Option<(By, Direction)>) -> Result {
-    let (key, query) = (args.bytes()?, Query::parse(args, fixed, false)?);
+    let key = args.bytes()?;
+    let query = Query::parse(args, fixed, false)?;
     let empty = SortedSet::default();
     let set = cx.db.read::<SortedSet>(key)?.unwrap_or(&empty);
     let members = set.range(query.ranks(set), query.direction);
@@ -166,10 +167,8 @@ fn zrangestore(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn count(cx: &mut Context, mut args: Args, by: By) -> Result {
-    let (key, bounds) = (
-        args.bytes()?,
-        Bounds::parse(by, args.bytes()?, args.bytes()?)?,
-    );
+    let key = args.bytes()?;
+    let bounds = Bounds::parse(by, args.bytes()?, args.bytes()?)?;
     let set = cx.db.read::<SortedSet>(key)?;
     let count = set.map_or(0, |set| bounds.ranks(set, Direction::Forward).len());
     cx.reply.count(count);
@@ -177,10 +176,8 @@ fn count(cx: &mut Context, mut args: Args, by: By) -> Result {
 }
 
 fn remove(cx: &mut Context, mut args: Args, by: By) -> Result {
-    let (key, bounds) = (
-        args.bytes()?,
-        Bounds::parse(by, args.bytes()?, args.bytes()?)?,
-    );
+    let key = args.bytes()?;
+    let bounds = Bounds::parse(by, args.bytes()?, args.bytes()?)?;
     let mut missing = SortedSet::default();
     let set = cx.db.write::<SortedSet>(key)?.unwrap_or(&mut missing);
     let ranks = bounds.ranks(set, Direction::Forward);

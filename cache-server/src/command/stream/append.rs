@@ -29,7 +29,7 @@ impl NewId {
     }
 
     fn resolve(self, last: StreamId, now_ms: u64) -> Result<StreamId> {
-        let next = last.next().ok_or(Error::new(
+        let next = last.next().ok_or(Error::fixed(
             "ERR The stream has exhausted the last possible ID, unable to add more items",
         ))?;
         let id = match self {
@@ -38,7 +38,7 @@ impl NewId {
             NewId::NextIn { ms } => StreamId::new(ms, 0),
             NewId::Exact(id) => id,
         };
-        (id > last).then_some(id).ok_or(Error::new(
+        (id > last).then_some(id).ok_or(Error::fixed(
             "ERR The ID specified in XADD is equal or smaller than the target stream top item",
         ))
     }
@@ -54,7 +54,9 @@ struct Append<'a> {
 
 impl<'a> Append<'a> {
     fn parse(mut args: Args<'a>, limits: &Limits, is_replayed: bool) -> Result<Self> {
-        let (mut trim, mut may_create, mut sender) = (TrimOptions::default(), true, None);
+        let mut trim = TrimOptions::default();
+        let mut may_create = true;
+        let mut sender = None;
         let mut id = NewId::Automatic;
         while let (Some(argument), Some(word)) = (args.peek(), args.keyword()) {
             match (&*word, args.len()) {
@@ -83,12 +85,12 @@ impl<'a> Append<'a> {
             return Err(Error::arity("xadd"));
         }
         if id == NewId::Exact(StreamId::MIN) {
-            return Err(Error::new(
+            return Err(Error::fixed(
                 "ERR The ID specified in XADD must be greater than 0-0",
             ));
         }
         if pairs.iter().map(|text| text.len() + 1).sum::<usize>() > LARGEST_ENTRY_BYTES {
-            return Err(Error::new("ERR Elements are too large to be stored"));
+            return Err(Error::fixed("ERR Elements are too large to be stored"));
         }
         Ok(Append {
             id,
@@ -101,7 +103,8 @@ impl<'a> Append<'a> {
 }
 
 fn xadd(cx: &mut Context, mut args: Args) -> Result {
-    let (limits, now_ms) = (cx.config.limits(), cx.db.now() as u64);
+    let limits = cx.config.limits();
+    let now_ms = cx.db.now() as u64;
     let key = args.bytes()?;
     let append = Append::parse(args, &limits, cx.db.caller.replays)?;
     if !append.may_create && cx.db.write::<Stream>(key)?.is_none() {
@@ -128,7 +131,8 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result {
     let trimmed = append
         .trimming
         .filter(|trimming| trimming.apply(stream) > 0);
-    let (len, id) = (stream.len(), id.text());
+    let len = stream.len();
+    let id = id.text();
     cx.reply.bulk(&id);
 
     if cx.db.is_logging() {
@@ -146,17 +150,19 @@ fn xadd(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn xsetid(cx: &mut Context, mut args: Args) -> Result {
-    let (key, id) = (args.bytes()?, parse_id(args.bytes()?)?);
+    let key = args.bytes()?;
+    let id = parse_id(args.bytes()?)?;
     let too_small = |than| {
         Error::new(format!(
             "ERR The ID specified in XSETID is smaller than {than}"
         ))
     };
-    let (mut entries_added, mut max_deleted_id) = (None, StreamId::MIN);
+    let mut entries_added = None;
+    let mut max_deleted_id = StreamId::MIN;
     while let Some(word) = args.keyword() {
         match &*word {
             "entriesadded" => {
-                let negative = |_| Error::new("ERR entries_added must be positive");
+                let negative = |_| Error::fixed("ERR entries_added must be positive");
                 entries_added = Some(u64::try_from(args.integer()?).map_err(negative)?);
             }
             "maxdeletedid" => max_deleted_id = parse_id(args.bytes()?)?,
@@ -175,7 +181,7 @@ fn xsetid(cx: &mut Context, mut args: Args) -> Result {
         return Err(too_small("the target stream top item"));
     }
     if entries_added.is_some_and(|added| added < history.log.len() as u64) {
-        return Err(Error::new(
+        return Err(Error::fixed(
             "ERR The entries_added specified in XSETID is smaller than the target stream length",
         ));
     }

@@ -106,7 +106,8 @@ fn xclaim(cx: &mut Context, mut args: Args) -> Result {
     let (claim, ids) = Claim::parse(args, cx.db.now())?;
     Delivery::run(&mut cx.db, to, |delivery| {
         delivery.group.last_delivered = delivery.group.last_delivered.max(claim.last_id);
-        let (mark, mut claimed) = (cx.reply.mark(), 0);
+        let mark = cx.reply.mark();
+        let mut claimed = 0;
         for id in ids {
             if let Outcome::Claimed(entry) = claim.attempt(delivery, id) {
                 claim.reply(cx.reply, &entry);
@@ -125,7 +126,8 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result {
         min_idle_ms: args.integer_or("ERR Invalid min-idle-time argument for XAUTOCLAIM")?,
         ..Claim::default()
     };
-    let (start, mut count) = (parse_start(args.bytes()?)?, 100);
+    let start = parse_start(args.bytes()?)?;
+    let mut count = 100;
     while let Some(word) = args.keyword() {
         match &*word {
             "justid" => claim.only_ids = true,
@@ -134,13 +136,14 @@ fn xautoclaim(cx: &mut Context, mut args: Args) -> Result {
                     .integer()
                     .ok()
                     .filter(|count| (1..=i64::MAX / 16).contains(count));
-                count = given.ok_or(Error::new("ERR COUNT must be > 0"))? as usize;
+                count = given.ok_or(Error::fixed("ERR COUNT must be > 0"))? as usize;
             }
             _ => return Err(Error::SYNTAX),
         }
     }
     Delivery::run(&mut cx.db, to, |delivery| {
-        let (mut claimed, mut deleted) = (Vec::new(), Vec::new());
+        let mut claimed = Vec::new();
+        let mut deleted = Vec::new();
         let mut next = next_pending(delivery, Bound::Included(start));
         for _ in 0..count * ATTEMPTS_PER_CLAIM {
             let Some(id) = next.filter(|_| claimed.len() + deleted.len() < count) else {

@@ -50,7 +50,8 @@ impl References {
 
 /// Reads `[KEEPREF | DELREF | ACKED] IDS count id...`, in either order.
 fn parse_options<'a>(mut args: Args<'a>) -> Result<(References, &'a [&'a [u8]])> {
-    let (mut references, mut ids) = (None, None);
+    let mut references = None;
+    let mut ids = None;
     while let Some(word) = args.keyword() {
         match References::from_keyword(&word) {
             Some(given) if references.is_none() => references = Some(given),
@@ -62,7 +63,7 @@ fn parse_options<'a>(mut args: Args<'a>) -> Result<(References, &'a [&'a [u8]])>
             _ => return Err(Error::SYNTAX),
         }
     }
-    let ids = ids.ok_or(Error::new("ERR IDS option is required"))?;
+    let ids = ids.ok_or(Error::fixed("ERR IDS option is required"))?;
     Ok((references.unwrap_or_default(), ids))
 }
 
@@ -102,7 +103,8 @@ fn delete<const ACKNOWLEDGE: bool>(cx: &mut Context, mut args: Args) -> Result {
             .map(|group| group.pending().len())
             .sum::<usize>()
     };
-    let (entries_before, pending_before) = (history.log.len(), all_pending(groups));
+    let entries_before = history.log.len();
+    let pending_before = all_pending(groups);
     for id in parse_ids(ids)? {
         let group = group.and_then(|name| groups.get_mut(name));
         let outcome = if group.is_some_and(|group| !group.acknowledge(id)) {

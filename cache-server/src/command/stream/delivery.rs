@@ -15,7 +15,8 @@ pub struct Recipient<'a> {
 }
 
 pub fn no_such_group(key: &[u8], group: &[u8], context: &str) -> Error {
-    let (key, group) = (lossy(key), lossy(group));
+    let key = lossy(key);
+    let group = lossy(group);
     Error::new(format!(
         "NOGROUP No such key '{key}' or consumer group '{group}'{context}"
     ))
@@ -56,7 +57,8 @@ impl Delivery<'_> {
         to: Recipient,
         deliver: impl FnOnce(&mut Delivery) -> T,
     ) -> Result<T> {
-        let (now_ms, is_logging) = (db.now(), db.is_logging());
+        let now_ms = db.now();
+        let is_logging = db.is_logging();
         let (history, group) = open_group(db, to.key, to.group)?;
         let consumer_is_new = group.add_consumer(to.consumer, now_ms);
         let old_position = group.last_delivered;
@@ -78,7 +80,8 @@ impl Delivery<'_> {
             is_dirty,
             ..
         } = delivery;
-        let (position, entries_read) = (group.last_delivered, group.entries_read);
+        let position = group.last_delivered;
+        let entries_read = group.entries_read;
         if let Some(consumer) = group.consumer_mut(to.consumer) {
             consumer.seen_ms = now_ms;
             if consumer_is_active {
@@ -145,7 +148,8 @@ fn log_step(db: &mut Db, to: Recipient, id: StreamId, step: Step) {
     let Step::Assigned { at_ms, deliveries } = step else {
         return db.log_as(&[b"XACK", to.key, to.group, &id]);
     };
-    let (at_ms, deliveries) = (print_integer(at_ms), print_integer(deliveries));
+    let at_ms = print_integer(at_ms);
+    let deliveries = print_integer(deliveries);
     let claim: [&[u8]; 6] = [b"XCLAIM", to.key, to.group, to.consumer, b"0", &id];
     let options: [&[u8]; 6] = [
         b"TIME",

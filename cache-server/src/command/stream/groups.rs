@@ -5,14 +5,15 @@ use crate::command::prelude::*;
 use crate::value::{Group, History, Stream};
 
 pub fn unknown_group(key: &[u8], group: &[u8]) -> Error {
-    let (key, group) = (lossy(key), lossy(group));
+    let key = lossy(key);
+    let group = lossy(group);
     Error::new(format!(
         "NOGROUP No such consumer group '{group}' for key name '{key}'"
     ))
 }
 
 fn existing_stream<'a>(db: &'a mut Db, key: &[u8]) -> Result<&'a mut Stream> {
-    db.write::<Stream>(key)?.ok_or(Error::new(
+    db.write::<Stream>(key)?.ok_or(Error::fixed(
         "ERR The XGROUP subcommand requires the key to exist. Note that for CREATE you may want \
          to use the MKSTREAM option to create an empty stream automatically.",
     ))
@@ -32,7 +33,8 @@ fn existing_group<'a>(
 
 /// Reads the options of CREATE and SETID: whether to make the stream, and the entries read.
 fn parse_options(mut args: Args, may_create: bool) -> Result<(bool, Option<u64>)> {
-    let (mut create, mut entries_read) = (false, -1);
+    let mut create = false;
+    let mut entries_read = -1;
     while let Some(word) = args.keyword() {
         match &*word {
             "mkstream" if may_create => create = true,
@@ -40,7 +42,7 @@ fn parse_options(mut args: Args, may_create: bool) -> Result<(bool, Option<u64>)
             _ => return Err(Error::subcommand_syntax(args.all())),
         }
         if entries_read < -1 {
-            return Err(Error::new(
+            return Err(Error::fixed(
                 "ERR value for ENTRIESREAD must be positive or -1",
             ));
         }
@@ -63,7 +65,7 @@ fn create(cx: &mut Context, mut args: Args) -> Result {
     let id = if id == b"$" { last_id } else { parse_id(id)? };
     let (_, groups) = cx.db.write_or_create(key, Stream::default)?.parts_mut();
     if groups.contains_key(name) {
-        return Err(Error::new("BUSYGROUP Consumer Group name already exists"));
+        return Err(Error::fixed("BUSYGROUP Consumer Group name already exists"));
     }
     groups.insert(name.into(), Group::new(id, entries_read));
     if is_new {
@@ -106,7 +108,9 @@ fn destroy(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn create_consumer(cx: &mut Context, mut args: Args) -> Result {
-    let (key, name, now_ms) = (args.bytes()?, args.bytes()?, cx.db.now());
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let now_ms = cx.db.now();
     let (_, group) = existing_group(&mut cx.db, key, name)?;
     let is_new = group.add_consumer(args.bytes()?, now_ms);
     if is_new {

@@ -11,7 +11,7 @@ pub type Ids = SmallVec<[StreamId; 8]>;
 const LONGEST_ID: usize = 127;
 
 pub fn invalid_id() -> Error {
-    Error::new("ERR Invalid stream ID specified as stream command argument")
+    Error::fixed("ERR Invalid stream ID specified as stream command argument")
 }
 
 fn parse_with_default(text: &[u8], default_seq: u64) -> Result<StreamId> {
@@ -46,7 +46,7 @@ pub fn parse_start(text: &[u8]) -> Result<StreamId> {
         return parse_bound(text, 0);
     };
     let start = parse_id(excluded)?.next();
-    start.ok_or(Error::new("ERR invalid start ID for the interval"))
+    start.ok_or(Error::fixed("ERR invalid start ID for the interval"))
 }
 
 /// The last ID of an interval, which `(` makes exclusive.
@@ -55,7 +55,7 @@ pub fn parse_end(text: &[u8]) -> Result<StreamId> {
         return parse_bound(text, u64::MAX);
     };
     let end = parse_with_default(excluded, u64::MAX)?.previous();
-    end.ok_or(Error::new("ERR invalid end ID for the interval"))
+    end.ok_or(Error::fixed("ERR invalid end ID for the interval"))
 }
 
 #[inline]

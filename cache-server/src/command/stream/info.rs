@@ -136,7 +136,9 @@ fn groups(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn consumers(cx: &mut Context, mut args: Args) -> Result {
-    let (key, name, now_ms) = (args.bytes()?, args.bytes()?, cx.db.now());
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let now_ms = cx.db.now();
     let stream = cx.db.read::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?;
     let group = stream
         .groups()

@@ -37,19 +37,20 @@ fn parse_hand_back(mut args: Args) -> Result<(Ids, Recount, bool)> {
         Some("silent") => Recount::OneFewer,
         Some("fail") => Recount::Same,
         Some("fatal") => Recount::Exactly(i64::MAX),
-        _ => return Err(Error::new("ERR mode must be SILENT, FAIL, or FATAL")),
+        _ => return Err(Error::fixed("ERR mode must be SILENT, FAIL, or FATAL")),
     };
-    let (mut ids, mut force) = (None, false);
+    let mut ids = None;
+    let mut force = false;
     while let (Some(argument), Some(word)) = (args.peek(), args.keyword()) {
         match &*word {
             "force" => force = true,
             "ids" if !args.is_empty() => {
                 let count = short_count(&mut args, "ERR numids must be a positive integer")?;
-                let too_few = |_| Error::new("ERR number of IDs doesn't match numids");
+                let too_few = |_| Error::fixed("ERR number of IDs doesn't match numids");
                 ids = Some(args.take(count).map_err(too_few)?);
             }
             "retrycount" if !args.is_empty() => match args.integer()? {
-                ..0 => return Err(Error::new("ERR Invalid RETRYCOUNT value, must be >= 0")),
+                ..0 => return Err(Error::fixed("ERR Invalid RETRYCOUNT value, must be >= 0")),
                 count => recount = Recount::Exactly(count),
             },
             _ => {
@@ -58,7 +59,7 @@ fn parse_hand_back(mut args: Args) -> Result<(Ids, Recount, bool)> {
             }
         }
     }
-    let ids = ids.ok_or(Error::new("ERR syntax error, expected IDS keyword"))?;
+    let ids = ids.ok_or(Error::fixed("ERR syntax error, expected IDS keyword"))?;
     Ok((parse_ids(ids)?, recount, force))
 }
 
@@ -153,7 +154,9 @@ fn reply_summary(reply: &mut Reply, group: &Group) {
 }
 
 fn xpending(cx: &mut Context, mut args: Args) -> Result {
-    let (key, name, now_ms) = (args.bytes()?, args.bytes()?, cx.db.now());
+    let key = args.bytes()?;
+    let name = args.bytes()?;
+    let now_ms = cx.db.now();
     let listing = (!args.is_empty())
         .then(|| Listing::parse(args))
         .transpose()?;

@@ -49,16 +49,17 @@ impl<'a> Sender<'a> {
 
 fn xidmprecord(cx: &mut Context, mut args: Args) -> Result {
     let (key, producer, message) = (args.bytes()?, args.bytes()?, args.bytes()?);
-    let (id, now_ms) = (parse_id(args.bytes()?)?, cx.db.now() as u64);
+    let id = parse_id(args.bytes()?)?;
+    let now_ms = cx.db.now() as u64;
     if producer.is_empty() {
-        return Err(Error::new("ERR producer ID must be non-empty"));
+        return Err(Error::fixed("ERR producer ID must be non-empty"));
     }
     if message.is_empty() {
-        return Err(Error::new("ERR idempotent ID must be non-empty"));
+        return Err(Error::fixed("ERR idempotent ID must be non-empty"));
     }
     let stream = cx.db.write::<Stream>(key)?.ok_or(Error::NO_SUCH_KEY)?;
     if stream.history().log.get(id).is_none() {
-        return Err(Error::new("ERR No such message in stream"));
+        return Err(Error::fixed("ERR No such message in stream"));
     }
     match stream.producers_mut().find(producer, message, now_ms) {
         Some(known) if known == id => {}
@@ -79,9 +80,10 @@ fn xcfgset(cx: &mut Context, mut args: Args) -> Result {
     let stream = cx.db.write::<Stream>(args.bytes()?)?;
     let producers = stream.ok_or(Error::NO_SUCH_KEY)?.producers_mut();
     if args.is_empty() {
-        return Err(Error::new("ERR At least one parameter must be specified"));
+        return Err(Error::fixed("ERR At least one parameter must be specified"));
     }
-    let (mut seconds, mut messages) = (None, None);
+    let mut seconds = None;
+    let mut messages = None;
     while let Some(word) = args.keyword() {
         let (setting, most, unit) = match &*word {
             "idmp-duration" if !args.is_empty() => (&mut seconds, 86_400, "seconds"),

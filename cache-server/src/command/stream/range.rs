@@ -17,7 +17,8 @@ fn range<const REVERSED: bool>(cx: &mut Context, mut args: Args) -> Result {
     } else {
         (first, second)
     };
-    let (start, end) = (parse_start(start)?, parse_end(end)?);
+    let start = parse_start(start)?;
+    let end = parse_end(end)?;
     let mut count = usize::MAX;
     while args.eat("count") {
         count = args.integer()?.max(0) as usize;

@@ -26,7 +26,10 @@ struct Read<'a> {
 
 impl<'a> Read<'a> {
     fn parse(mut args: Args<'a>, for_group: bool) -> Result<Self> {
-        let (mut count, mut block, mut member, mut needs_acknowledgement) = (0, None, None, true);
+        let mut count = 0;
+        let mut block = None;
+        let mut member = None;
+        let mut needs_acknowledgement = true;
         loop {
             let word = args.keyword().ok_or(Error::SYNTAX)?;
             match (&*word, args.len()) {
@@ -55,7 +58,7 @@ impl<'a> Read<'a> {
             )));
         }
         if for_group && member.is_none() {
-            return Err(Error::new("ERR Missing GROUP option for XREADGROUP"));
+            return Err(Error::fixed("ERR Missing GROUP option for XREADGROUP"));
         }
         Ok(Read {
             keys: args.take(args.len() / 2)?,
@@ -99,7 +102,7 @@ fn plain_position(id: &[u8], history: Option<&History>) -> Result<StreamId> {
             let before_last = history.and_then(|history| history.log.last_id()?.previous());
             Ok(before_last.unwrap_or(last_id))
         }
-        b">" => Err(Error::new(
+        b">" => Err(Error::fixed(
             "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.",
         )),
         _ => parse_id(id),
@@ -109,7 +112,7 @@ fn plain_position(id: &[u8], history: Option<&History>) -> Result<StreamId> {
 fn group_position(id: &[u8]) -> Result<StreamId> {
     match id {
         b">" => Ok(UNDELIVERED),
-        b"$" => Err(Error::new(
+        b"$" => Err(Error::fixed(
             "ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the history \
              of this consumer by specifying a proper ID, or use the > ID to get new messages. \
              The $ ID would just return an empty result set.",
@@ -220,7 +223,8 @@ fn read_one(cx: &mut Context, read: &Read, key: &[u8], after: StreamId) -> Resul
 fn read<const FOR_GROUP: bool>(cx: &mut Context, args: Args) -> Result {
     let read = Read::parse(args, FOR_GROUP)?;
     let positions = read.positions(&mut cx.db)?;
-    let (mark, mut served) = (cx.reply.mark(), 0);
+    let mark = cx.reply.mark();
+    let mut served = 0;
     for (key, &after) in read.keys.iter().zip(&positions) {
         served += usize::from(read_one(cx, &read, key, after)?);
         cx.reply.check_size()?;

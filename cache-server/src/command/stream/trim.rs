@@ -21,7 +21,7 @@ impl TrimOptions {
         match word {
             "maxlen" | "minid" if !args.is_empty() => {
                 if self.to.is_some() {
-                    return Err(Error::new(
+                    return Err(Error::fixed(
                         "ERR syntax error, MAXLEN and MINID options at the same time are not compatible",
                     ));
                 }

@@ -25,11 +25,13 @@ fn common_runs(left: &[u8], right: &[u8], memory_limit: usize) -> Result<Vec<Run
         }
     }
     let mut runs: Vec<Run> = Vec::new();
-    let (mut row, mut column) = (left.len(), right.len());
+    let mut row = left.len();
+    let mut column = right.len();
     while row > 0 && column > 0 {
         if left[row - 1] == right[column - 1] {
             let len = runs.pop_if(|run| run.starts == [row, column]);
-            (row, column) = (row - 1, column - 1);
+            row -= 1;
+            column -= 1;
             runs.push(Run {
                 starts: [row, column],
                 len: len.map_or(0, |run| run.len) + 1,
@@ -67,7 +69,10 @@ pub fn lcs(cx: &mut Context, mut args: Args) -> Result {
             "ERR The specified keys must contain string values",
         ));
     };
-    let (mut indexes, mut length_only, mut with_lengths, mut shortest) = (false, false, false, 0);
+    let mut indexes = false;
+    let mut length_only = false;
+    let mut with_lengths = false;
+    let mut shortest = 0;
     while let Some(word) = args.keyword() {
         match &*word {
             "idx" => indexes = true,

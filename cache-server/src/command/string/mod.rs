@@ -84,7 +84,8 @@ fn setrange(cx: &mut Context, mut args: Args) -> Result {
 
 fn append(cx: &mut Context, mut args: Args) -> Result {
     let (key, tail) = (args.bytes()?, args.bytes()?);
-    let (mut len, longest) = (tail.len(), cx.longest_string());
+    let mut len = tail.len();
+    let longest = cx.longest_string();
     match cx.db.string_mut(key)? {
         Some(value) => {
             len += value.len();

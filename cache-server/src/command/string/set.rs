@@ -175,7 +175,8 @@ fn setnx(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn set_expiring(cx: &mut Context, mut args: Args, unit: Unit, command: &str) -> Result {
-    let (key, expiry) = (args.bytes()?, Expiry::At(unit, args.bytes()?));
+    let key = args.bytes()?;
+    let expiry = Expiry::At(unit, args.bytes()?);
     let ttl = expiry.ttl(command, cx.db.now())?;
     store(&mut cx.db, key, args.bytes()?, ttl, Order::SetFirst);
     cx.reply.ok();
@@ -198,7 +199,8 @@ fn getset(cx: &mut Context, mut args: Args) -> Result {
 }
 
 fn getex(cx: &mut Context, mut args: Args) -> Result {
-    let (key, now) = (args.bytes()?, cx.db.now());
+    let key = args.bytes()?;
+    let now = cx.db.now();
     let expiry = Options::parse(args, &["persist"])?.expiry;
     let value = cx.db.string(key)?;
     cx.reply.bulk_or_null(value);

@@ -23,7 +23,9 @@ pub fn load_users(config: &Config, commands: &Commands) -> Result<Users, ConfigE
     // A later file, or a flag, overrides. Within one file, a second line is a mistake.
     let mut declared = BTreeSet::new();
     for (origin, words) in &declarations {
-        let (name, rules) = (words.split_first()).ok_or(origin.error("the user has no name"))?;
+        let (name, rules) = words
+            .split_first()
+            .ok_or(origin.error("the user has no name"))?;
         let user = User::new(name, vocabulary).with_rules(rules, vocabulary);
         let user = user.map_err(|error| origin.error(error.discreet()))?;
         users.insert(name.clone(), Arc::new(user));

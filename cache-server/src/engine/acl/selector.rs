@@ -53,7 +53,8 @@ pub fn category_named(name: &[u8]) -> Option<Category> {
 
 /// Whether a name or a pattern would break the line that it is listed on.
 pub fn has_spaces(word: &[u8]) -> bool {
-    (word.iter()).any(|byte| matches!(byte, 0 | b'\t'..=b'\r' | b' '))
+    word.iter()
+        .any(|byte| matches!(byte, 0 | b'\t'..=b'\r' | b' '))
 }
 
 impl Selector {
@@ -125,7 +126,8 @@ impl Selector {
         }
         // This is listed as `~*`, after which no other pattern could be read back.
         if self.keys.contains(&(b"*".to_vec(), READ | WRITE)) {
-            (self.all_keys, self.keys) = (true, Vec::new());
+            self.all_keys = true;
+            self.keys = Vec::new();
         }
         Ok(())
     }
@@ -220,7 +222,9 @@ impl Selector {
             _ => (0..0, false),
         };
         let mut channels = channels.filter(|&at| !self.allows_channel(argv[at], are_patterns));
-        (refused.or(channels.next().map(Denial::Channel))).map_or(Ok(()), Err)
+        refused
+            .or(channels.next().map(Denial::Channel))
+            .map_or(Ok(()), Err)
     }
 
     fn allows_command(&self, command: &Command, argv: &[&[u8]]) -> bool {

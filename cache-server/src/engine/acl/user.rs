@@ -144,15 +144,18 @@ impl User {
         while let Some((first, position)) = rules.next() {
             let mut rule = first.to_vec();
             while rule.starts_with(b"(") && !rule.ends_with(b")") {
-                let (next, _) = (rules.next()).ok_or(RuleError::Unmatched(lossy(first).into()))?;
+                let (next, _) = rules
+                    .next()
+                    .ok_or(RuleError::Unmatched(lossy(first).into()))?;
                 rule.push(b' ');
                 rule.extend_from_slice(next);
             }
-            (self.apply(&rule, vocabulary)).map_err(|problem| RuleError::Refused {
-                position,
-                rule: lossy(&rule).into(),
-                problem,
-            })?;
+            self.apply(&rule, vocabulary)
+                .map_err(|problem| RuleError::Refused {
+                    position,
+                    rule: lossy(&rule).into(),
+                    problem,
+                })?;
         }
         Ok(self)
     }
@@ -239,7 +242,9 @@ impl User {
         } else {
             "access"
         };
-        let (name, object, kind) = (lossy(&self.name), lossy(object), reason.name());
+        let name = lossy(&self.name);
+        let object = lossy(object);
+        let kind = reason.name();
         format!("User {name} has no permissions to {verb} the '{object}' {kind}")
     }
 
@@ -257,7 +262,7 @@ impl User {
     pub fn declaration(&self) -> Vec<Vec<u8>> {
         let mut words = vec![b"user".to_vec(), self.name.clone()];
         words.extend(self.flags().into_iter().map(Vec::from));
-        words.extend((self.passwords.iter()).map(|hash| [b"#", &hash[..]].concat()));
+        words.extend(self.passwords.iter().map(|hash| [b"#", &hash[..]].concat()));
         words.extend(self.root.rules());
         let bracketed = |own: &Selector| [b"(", &own.rules().join(&b' ')[..], b")"].concat();
         words.extend(self.selectors.iter().map(bracketed));

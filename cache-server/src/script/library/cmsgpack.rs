@@ -85,7 +85,8 @@ fn pack_number(number: f64, out: &mut Vec<u8>) {
 
 fn pack_table(stack: &mut Stack, table: Slot, depth: i32, out: &mut Vec<u8>) -> Result<(), Raise> {
     stack.reserve()?;
-    let (mut len, mut highest) = (0, Some(0));
+    let mut len = 0;
+    let mut highest = Some(0);
     stack.for_each::<Raise>(table, |stack, key, _| {
         len += 1;
         highest = highest.and_then(|so_far| Some(stack.array_index(key)?.max(so_far)));

@@ -31,7 +31,8 @@ impl Stack<'_, '_> {
     }
 
     pub fn wrong_type(&self, slot: Slot, wanted: Kind) -> Raise {
-        let (wanted, got) = (wanted.name(), self.kind(slot).name());
+        let wanted = wanted.name();
+        let got = self.kind(slot).name();
         self.bad_argument(slot, &format!("{wanted} expected, got {got}"))
     }
 

@@ -322,7 +322,8 @@ impl<'a, 's> Stack<'a, 's> {
             [0x1b, ..] | [] => b" \x1b".get(..=source.len().min(1)).unwrap_or_default(),
             text => text,
         };
-        let (state, start) = (self.pushing(), source.as_ptr().cast());
+        let state = self.pushing();
+        let start = source.as_ptr().cast();
         self.as_lua(|| unsafe { ffi::luaL_loadbuffer(state, start, source.len(), name.as_ptr()) })
     }
 
@@ -331,7 +332,8 @@ impl<'a, 's> Stack<'a, 's> {
     pub fn call(&mut self, slot: Slot, handler: Option<Slot>) -> bool {
         let handler = handler.unwrap_or(0);
         assert!((0..slot).contains(&handler) && slot <= self.top());
-        let (state, arguments) = (self.state, self.top() - slot);
+        let state = self.state;
+        let arguments = self.top() - slot;
         self.as_lua(|| unsafe { ffi::lua_pcall(state, arguments, ffi::LUA_MULTRET, handler) })
     }
 

@@ -36,7 +36,8 @@ impl Machine {
         for (index, words) in lines {
             let words: Vec<_> = words.iter().map(String::as_str).collect();
             let (name, values) = words.split_first().ok_or((index, UNKNOWN))?;
-            (self.apply(&name.to_ascii_lowercase(), values)).map_err(|problem| (index, problem))?;
+            self.apply(&name.to_ascii_lowercase(), values)
+                .map_err(|problem| (index, problem))?;
         }
         let groups = self.groups.values();
         let epochs = groups.map(|group| group.config_epoch.max(group.voted_in));
@@ -70,7 +71,9 @@ impl Machine {
             pair(("current-epoch", own.epoch.to_string())),
         ];
         lines.extend(unusual(own.options.all(), Options::default().all()).map(pair));
-        (self.groups.values()).for_each(|group| lines.extend(group_lines(group, own)));
+        self.groups
+            .values()
+            .for_each(|group| lines.extend(group_lines(group, own)));
         lines
     }
 }
@@ -113,7 +116,8 @@ fn group_lines(group: &Group, own: &Own) -> Vec<Vec<String>> {
         line.extend(values.iter().map(|&value| value.to_owned()));
         lines.push(line);
     };
-    let (settings, primary) = (&group.settings, &group.primary.contact.place);
+    let settings = &group.settings;
+    let primary = &group.primary.contact.place;
     add("monitor", Some(primary), &[&settings.quorum.to_string()]);
     for (name, value) in unusual(settings.all(), Settings::new(1).all()) {
         add(name, None, &[&value]);

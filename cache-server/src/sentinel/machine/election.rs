@@ -71,7 +71,8 @@ impl Group {
                     self.abort(own, "-failover-abort-not-elected");
                 }
             }
-            let (leader, epoch) = (self.voted_for.clone()?, self.voted_in);
+            let leader = self.voted_for.clone()?;
+            let epoch = self.voted_in;
             Some(Vote { leader, epoch })
         });
         Opinion { is_down, vote }
@@ -80,7 +81,8 @@ impl Group {
     fn vote(&mut self, own: &mut Own, candidate: String, epoch: Epoch) {
         own.reach_epoch(epoch);
         self.alert_that(own, "+vote-for-leader", format!("{candidate} {epoch}"));
-        (self.voted_for, self.voted_in) = (Some(candidate), epoch);
+        self.voted_for = Some(candidate);
+        self.voted_in = epoch;
         own.has_changed = true;
         self.hold_back(own);
     }
@@ -104,7 +106,8 @@ impl Group {
             began_at: own.now,
             stage_since: own.now,
         });
-        (self.members()).for_each(|who| self.contact_mut(who).asked_at = None);
+        self.members()
+            .for_each(|who| self.contact_mut(who).asked_at = None);
     }
 
     /// Returns whether this Sentinel has won. Ends an election that it cannot win.

@@ -93,7 +93,9 @@ impl Group {
             && replica.report.is_some()
             && replica.run_id() != self.primary.run_id()
             && own.since(replica.reported_at) <= report_life
-            && (replica.upstream()).is_none_or(|it| it.priority != 0 && is_recent(it.down_for))
+            && replica
+                .upstream()
+                .is_none_or(|it| it.priority != 0 && is_recent(it.down_for))
     }
 
     fn best_replica(&self, own: &Own) -> Option<usize> {
@@ -139,7 +141,9 @@ impl Group {
             self.alert(own, "+promoted-slave", Who::Replica(index));
             self.alert(own, "+failover-state-reconf-slaves", Who::Primary);
             self.switch(own, place, failover.epoch, "leader");
-            (self.replicas.iter_mut()).for_each(|it| it.moving = Move::DueAt(own.now));
+            self.replicas
+                .iter_mut()
+                .for_each(|it| it.moving = Move::DueAt(own.now));
             self.enter(own, failover, Stage::Moving);
         } else if own.since(failover.stage_since) > self.settings.failover_timeout {
             self.abort(own, "-failover-abort-slave-timeout");

@@ -79,7 +79,8 @@ impl Group {
     }
 
     pub fn find(&self, link: u64) -> Option<Who> {
-        (self.members()).find(|&who| self.contact(who).link.number == link)
+        self.members()
+            .find(|&who| self.contact(who).link.number == link)
     }
 
     pub fn contact(&self, who: Who) -> &Contact {
@@ -137,7 +138,8 @@ impl Group {
 
     /// No Sentinel may count twice, so this replaces any with the same id or place.
     pub fn add_peer(&mut self, own: &mut Own, place: Place, id: String) -> Option<Who> {
-        (self.peers).retain(|peer| peer.id != id && !peer.contact.place.is(&place));
+        self.peers
+            .retain(|peer| peer.id != id && !peer.contact.place.is(&place));
         if self.peers.len() >= MOST_PEERS || id == own.id {
             return None;
         }
@@ -170,12 +172,17 @@ impl Group {
 
     /// Takes the primary of a newer epoch, and keeps the former one as a replica.
     pub fn switch(&mut self, own: &mut Own, place: Place, epoch: Epoch, part: &str) {
-        (self.config_epoch, own.has_changed) = (epoch, true);
-        (self.failover, self.holds_until) = (None, 0);
+        self.config_epoch = epoch;
+        own.has_changed = true;
+        self.failover = None;
+        self.holds_until = 0;
         if self.primary.contact.place.is(&place) {
             return;
         }
-        let known = (self.replicas.iter()).position(|server| server.contact.place.is(&place));
+        let known = self
+            .replicas
+            .iter()
+            .position(|server| server.contact.place.is(&place));
         let promoted = match known {
             Some(index) => self.replicas.remove(index),
             None => Server::new(own, &self.name, place),
@@ -184,12 +191,16 @@ impl Group {
         let [from, to] = [&former, &self.primary].map(|it| own.options.shown(&it.contact.place));
         self.replicas.push(former);
         self.agreed_down_since = None;
-        (self.peers.iter_mut()).for_each(|peer| peer.said_down_at = None);
+        self.peers
+            .iter_mut()
+            .for_each(|peer| peer.said_down_at = None);
         for who in self.members() {
             let contact = self.contact_mut(who);
-            (contact.greeted_at, contact.asked_at) = (None, None);
+            contact.greeted_at = None;
+            contact.asked_at = None;
             if let Some(server) = self.server_mut(who) {
-                (server.role_since, server.watched_since) = (own.now, own.now);
+                server.role_since = own.now;
+                server.watched_since = own.now;
             }
         }
         self.alert_that(own, "+switch-master", format!("{} {from} {to}", self.name));

@@ -55,11 +55,14 @@ impl Contact {
     pub fn feel(&mut self, now: Millis, pulse: Pulse) {
         if self.connected_since.is_none() {
             // It may have restarted, or changed its role and dropped its clients.
-            (self.connected_since, self.asked_at) = (Some(now), None);
+            self.connected_since = Some(now);
+            self.asked_at = None;
         }
-        (self.pulse, self.replied_at) = (pulse, now);
+        self.pulse = pulse;
+        self.replied_at = now;
         if matches!(pulse, Pulse::Well | Pulse::Loading) {
-            (self.waiting_since, self.replied_well_at) = (None, now);
+            self.waiting_since = None;
+            self.replied_well_at = now;
         }
     }
 
@@ -71,7 +74,8 @@ impl Contact {
     }
 
     pub fn is_silent(&self, own: &Own, down_after: Millis) -> bool {
-        (self.waiting_since).is_some_and(|then| own.since(then) > down_after)
+        self.waiting_since
+            .is_some_and(|then| own.since(then) > down_after)
     }
 
     pub fn is_down(&self) -> bool {
@@ -139,13 +143,15 @@ impl Server {
     }
 
     pub fn follows(&self, other: &Self) -> bool {
-        (self.upstream()).is_some_and(|upstream| upstream.place.is(&other.contact.place))
+        self.upstream()
+            .is_some_and(|upstream| upstream.place.is(&other.contact.place))
     }
 
     pub fn order(&mut self, own: &mut Own, primary: Option<&Place>) {
         let primary = primary.map(|place| own.options.shown(place));
         own.send(&self.contact.link, Request::Follow(primary));
-        (self.watched_since, self.contact.asked_at) = (own.now, None);
+        self.watched_since = own.now;
+        self.contact.asked_at = None;
     }
 }
 
@@ -170,6 +176,7 @@ impl Peer {
     }
 
     pub fn says_down(&self, own: &Own) -> bool {
-        (self.said_down_at).is_some_and(|then| own.since(then) <= OPINION_LIFE)
+        self.said_down_at
+            .is_some_and(|then| own.since(then) <= OPINION_LIFE)
     }
 }

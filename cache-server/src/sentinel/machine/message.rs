@@ -95,7 +95,8 @@ impl Hello {
 
 impl fmt::Display for Hello {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (from, at) = (&self.from, &self.primary);
+        let from = &self.from;
+        let at = &self.primary;
         write!(formatter, "{},{},{},", from.host, from.port, self.id)?;
         write!(formatter, "{},{},", self.epoch, self.group)?;
         write!(formatter, "{},{},{}", at.host, at.port, self.config_epoch)

@@ -61,7 +61,8 @@ impl Machine {
         if self.groups.contains_key(name) {
             return Err("Duplicate master name.");
         }
-        let (own, settings) = (&mut self.own, Settings::new(quorum as usize));
+        let own = &mut self.own;
+        let settings = Settings::new(quorum as usize);
         let mut group = Group::new(own, name.into(), place, settings);
         // It may have watched this primary before, and voted.
         group.voted_in = own.epoch;
@@ -91,14 +92,19 @@ impl Machine {
         if gap > STALL && own.tilted_at.replace(now).is_none() {
             own.tell("+tilt", "#tilt mode entered".to_owned());
         }
-        if (own.tilted_at).is_some_and(|then| own.since(then) > watch::SETTLING_TIME) {
+        if own
+            .tilted_at
+            .is_some_and(|then| own.since(then) > watch::SETTLING_TIME)
+        {
             own.tilted_at = None;
             own.tell("-tilt", "#tilt mode exited".to_owned());
         }
     }
 
     pub fn tick(&mut self) {
-        (self.groups.values_mut()).for_each(|group| step(group, &mut self.own));
+        self.groups
+            .values_mut()
+            .for_each(|group| step(group, &mut self.own));
     }
 
     pub fn member(&self, link: &Link) -> Option<(&Group, Who)> {

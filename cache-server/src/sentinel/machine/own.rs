@@ -55,7 +55,8 @@ impl Own {
 
     pub fn new_link(&mut self, group: &Arc<str>) -> Link {
         self.links += 1;
-        let (group, number) = (group.clone(), self.links);
+        let group = group.clone();
+        let number = self.links;
         Link { group, number }
     }
 
@@ -87,7 +88,8 @@ impl Own {
 
     pub fn reach_epoch(&mut self, epoch: Epoch) {
         if epoch > self.epoch {
-            (self.epoch, self.has_changed) = (epoch, true);
+            self.epoch = epoch;
+            self.has_changed = true;
             self.tell("+new-epoch", epoch.to_string());
         }
     }

@@ -147,7 +147,8 @@ impl Settings {
                 self.renamed.remove(&usual.to_ascii_uppercase());
             }
             ("rename-command", &[usual, own]) => {
-                (self.renamed).insert(usual.to_ascii_uppercase(), own.to_owned());
+                self.renamed
+                    .insert(usual.to_ascii_uppercase(), own.to_owned());
             }
             _ => return Err(Refusal::Unknown),
         }

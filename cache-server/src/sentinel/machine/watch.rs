@@ -125,7 +125,8 @@ impl Group {
         if has_rebooted {
             server.rebooted_at = Some(own.now);
         }
-        let (was, is) = (server.upstream(), report.upstream.as_ref());
+        let was = server.upstream();
+        let is = report.upstream.as_ref();
         let has_turned = server.report.is_some() && was.is_some() != is.is_some();
         let has_moved = was
             .zip(is)
@@ -133,8 +134,10 @@ impl Group {
         if has_turned || has_moved || server.report.is_none() {
             server.role_since = own.now;
         }
-        let (is_primary, replicas) = (is.is_none(), std::mem::take(&mut report.replicas));
-        (server.report, server.reported_at) = (Some(report), own.now);
+        let is_primary = is.is_none();
+        let replicas = std::mem::take(&mut report.replicas);
+        server.report = Some(report);
+        server.reported_at = own.now;
 
         if has_rebooted {
             self.note(own, "+reboot", who);
@@ -165,7 +168,8 @@ impl Group {
 
     /// Points a server at the primary, once it is clear that no newer failover explains its role.
     fn correct(&mut self, own: &mut Own, index: usize) {
-        let (primary, replica) = (&self.primary, &mut self.replicas[index]);
+        let primary = &self.primary;
+        let replica = &mut self.replicas[index];
         let (event, patience) = match replica.acts_as_primary() {
             true => ("+convert-to-slave", SETTLING_TIME),
             // A leader may be moving the replicas a few at a time.
@@ -217,12 +221,15 @@ impl Group {
 
     /// It answers, but has long been a replica or has been loading for too long.
     fn is_primary_unfit(&self, own: &Own) -> bool {
-        let (primary, allowance) = (&self.primary, self.settings.loading_allowance);
+        let primary = &self.primary;
+        let allowance = self.settings.loading_allowance;
         let is_demoted = primary.upstream().is_some()
             && own.since(primary.role_since) > self.settings.down_after + 2 * CALM_INFO_PERIOD;
         let is_slow = allowance > 0
             && primary.contact.pulse == Pulse::Loading
-            && (primary.rebooted_at).is_some_and(|then| own.since(then) > allowance);
+            && primary
+                .rebooted_at
+                .is_some_and(|then| own.since(then) > allowance);
         is_demoted || is_slow
     }
 }

@@ -70,7 +70,8 @@ impl<'a> Parser<'a> {
             Token::Boolean(value) => stack.push_boolean(value),
             Token::Null => stack.push_null(),
             Token::Mark(b'{' | b'[') if depth >= self.settings.decode_depth.min(MAX_DEPTH) => {
-                let (depth, at) = (depth + 1, self.position);
+                let depth = depth + 1;
+                let at = self.position;
                 Err(format!(
                     "Found too many nested data structures ({depth}) at character {at}"
                 ))?;

@@ -58,7 +58,8 @@ impl Encoder {
 
     /// The highest index, if the table is to be written as an array.
     fn array_length(&self, stack: &mut Stack, table: Slot) -> Result<Option<i32>, Raise> {
-        let (mut items, mut highest) = (0_i64, Some(0));
+        let mut items = 0_i64;
+        let mut highest = Some(0);
         stack.for_each::<Raise>(table, |stack, key, _| {
             items += 1;
             highest = highest.zip(stack.array_index(key)).map(|(a, b)| a.max(b));

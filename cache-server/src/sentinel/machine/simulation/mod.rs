@@ -33,7 +33,8 @@ fn seeds(usual: u64) -> impl Iterator<Item = Seed> {
 fn settled(seed: &Seed, servers: usize) -> (World, Millis) {
     let mut random = Rng::with_seed(seed.0);
     let sentinels = random.usize(3..=5);
-    let (quorum, down_after) = (random.usize(1..sentinels), random.u64(1..=3) * 1000);
+    let quorum = random.usize(1..sentinels);
+    let down_after = random.u64(1..=3) * 1000;
     let lines = [
         format!("monitor {GROUP} {} {quorum}", servers::place(0)),
         format!("down-after-milliseconds {GROUP} {down_after}"),
@@ -67,7 +68,10 @@ fn strike(world: &mut World) {
         0 | 1 => world.status[victim] = Status::Dead,
         2 if world.status[victim] == Status::Running => world.status[victim] = Status::Frozen,
         3 => world.sides[victim] = 3,
-        4 => (world.sides.iter_mut()).for_each(|side| *side = world.random.u8(..2)),
+        4 => world
+            .sides
+            .iter_mut()
+            .for_each(|side| *side = world.random.u8(..2)),
         5 => world.sides.fill(0),
         6 => {
             world.weather = Weather {
@@ -106,7 +110,8 @@ fn ambush(world: &mut World, span: Millis) {
 
 #[test]
 fn no_epoch_has_two_leaders_and_all_converge_after_any_faults() {
-    let (mut runs, mut elections) = (0, 0);
+    let mut runs = 0;
+    let mut elections = 0;
     for seed in seeds(25) {
         let (mut world, _) = settled(&seed, 2 + seed.0 as usize % 3);
         for _ in 0..16 {
@@ -115,7 +120,8 @@ fn no_epoch_has_two_leaders_and_all_converge_after_any_faults() {
             ambush(&mut world, span);
         }
         heal(&mut world);
-        (runs, elections) = (runs + 1, elections + world.leaders.len());
+        runs += 1;
+        elections += world.leaders.len();
     }
     println!("{runs} runs, {elections} elections");
     assert!(runs < 25 || elections > runs, "the faults are too mild");
@@ -125,9 +131,11 @@ fn no_epoch_has_two_leaders_and_all_converge_after_any_faults() {
 fn only_the_majority_side_fails_over_and_the_other_follows_when_healed() {
     for seed in seeds(10) {
         let (mut world, down_after) = settled(&seed, 3);
-        let (loner, majority) = (3, 4..world.status.len());
+        let loner = 3;
+        let majority = 4..world.status.len();
         // The primary has one Sentinel with it.
-        (world.sides[0], world.sides[loner]) = (1, 1);
+        world.sides[0] = 1;
+        world.sides[loner] = 1;
         world.run_for(down_after + 10_000);
         let promoted = world.agreed_primary(majority).unwrap();
         assert_ne!(promoted, 0);
@@ -147,15 +155,18 @@ fn only_the_majority_side_fails_over_and_the_other_follows_when_healed() {
 
 #[test]
 fn the_best_replica_is_promoted_soon_after_the_timeout() {
-    let (mut delays, mut ties) = (Vec::new(), 0);
+    let mut delays = Vec::new();
+    let mut ties = 0;
     for seed in seeds(10) {
         let (mut world, down_after) = settled(&seed, 5);
         // One may never be promoted, one is less wanted, and one of the others falls behind.
-        (world.servers[1].priority, world.servers[2].priority) = (0, 101);
+        world.servers[1].priority = 0;
+        world.servers[2].priority = 101;
         let (behind, best) = if world.random.bool() { (3, 4) } else { (4, 3) };
         world.sides[behind] = 1;
         world.run_for(200);
-        (world.sides[behind], world.status[0]) = (0, Status::Dead);
+        world.sides[behind] = 0;
+        world.status[0] = Status::Dead;
         let died_at = world.now;
         let agreed = |world: &World| world.agreed_primary(world.sentinel_processes());
         assert!(world.run_until(20_000, |world| agreed(world).is_some_and(|it| it != 0)));
@@ -166,7 +177,8 @@ fn the_best_replica_is_promoted_soon_after_the_timeout() {
         assert!((1..5).all(|it| it == best || world.servers[it].follows == Some(best)));
     }
     delays.sort_unstable();
-    let (median, worst) = (delays[delays.len() / 2], delays[delays.len() - 1]);
+    let median = delays[delays.len() / 2];
+    let worst = delays[delays.len() - 1];
     println!("past the timeout: median {median} ms, worst {worst} ms; {ties} ties");
     assert!(median < 1500 && ties <= delays.len() / 10);
 }

@@ -38,7 +38,8 @@ impl ModelServer {
 
     pub fn follow(&mut self, primary: Option<usize>, now: Millis) {
         if self.follows != primary {
-            (self.follows, self.link_down_since) = (primary, Some(now));
+            self.follows = primary;
+            self.link_down_since = Some(now);
         }
     }
 }

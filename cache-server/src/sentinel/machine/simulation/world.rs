@@ -148,7 +148,8 @@ impl World {
             }
             self.now = end;
             self.replicate();
-            (self.sentinel_processes()).for_each(|process| _ = self.drive(process, Machine::tick));
+            self.sentinel_processes()
+                .for_each(|process| _ = self.drive(process, Machine::tick));
             is_done(self)
         })
     }
@@ -163,7 +164,8 @@ impl World {
             let source = &self.servers[primary];
             let can_feed = source.follows.is_none() || source.link_down_since.is_none();
             let is_fed = is_running && self.reaches(index, primary) && can_feed;
-            let (offset, replica) = (source.offset, &mut self.servers[index]);
+            let offset = source.offset;
+            let replica = &mut self.servers[index];
             match is_fed {
                 true => (replica.offset, replica.link_down_since) = (offset, None),
                 false => _ = replica.link_down_since.get_or_insert(self.now),
@@ -172,7 +174,8 @@ impl World {
     }
 
     fn post(&mut self, from: usize, to: usize, life: u64, message: Message) {
-        let (weather, chance) = (self.weather, self.random.u8(..100));
+        let weather = self.weather;
+        let chance = self.random.u8(..100);
         let copies = u8::from(chance >= weather.lost_percent)
             + u8::from(99 - chance < weather.repeated_percent);
         for _ in 0..copies {
@@ -230,7 +233,8 @@ impl World {
             Request::Hello(hello) => {
                 for subscriber in self.sentinel_processes() {
                     let view = self.view(subscriber);
-                    if (view.members())
+                    if view
+                        .members()
                         .any(|who| servers::index(&view.contact(who).place) == process)
                     {
                         self.post(process, subscriber, 0, Message::Hello(hello.clone()));
@@ -287,7 +291,8 @@ impl World {
         match event {
             "+vote-for-leader" => self.record_vote(process, view.voted_in, &text[..40]),
             "+elected-leader" => {
-                let (epoch, quorum) = (view.voted_in, view.settings.quorum);
+                let epoch = view.voted_in;
+                let quorum = view.settings.quorum;
                 let is_for = |voter: &usize| self.votes.get(&(*voter, epoch)) == Some(&id(process));
                 let votes = self.sentinel_processes().filter(is_for).count();
                 let is_enough = 2 * votes > self.sentinels.len() && votes >= quorum;
@@ -296,7 +301,8 @@ impl World {
                 assert_eq!(rival, None, "two leaders in epoch {epoch}");
             }
             "+switch-master" => {
-                let (epoch, primary) = (view.config_epoch, view.primary.contact.place.clone());
+                let epoch = view.config_epoch;
+                let primary = view.primary.contact.place.clone();
                 assert!(
                     self.leaders.contains_key(&epoch),
                     "nobody won epoch {epoch}"
@@ -325,11 +331,12 @@ impl World {
                 && view.members().count() == self.status.len() - 1
                 && view.members().all(|who| view.contact(who).is_usable())
         };
-        (self.agreed_primary(self.sentinel_processes())).is_some_and(|primary| {
-            let mut servers = self.servers.iter().enumerate();
-            servers.all(|(index, it)| it.follows == (index != primary).then_some(primary))
-                && self.sentinel_processes().all(is_calm)
-        })
+        self.agreed_primary(self.sentinel_processes())
+            .is_some_and(|primary| {
+                let mut servers = self.servers.iter().enumerate();
+                servers.all(|(index, it)| it.follows == (index != primary).then_some(primary))
+                    && self.sentinel_processes().all(is_calm)
+            })
     }
 }
 
