@@ -19,6 +19,3 @@ pub mod pauses;
 pub mod persistence;
 mod pinning;
 pub mod scaling;
-
-use self::contest::COLUMNS;
-use self::pinning::with_servers;
