@@ -8,7 +8,7 @@ use crate::engine::{Agent, Context, Shared};
 use crate::error::Result;
 use crate::keyspace::{PassCursor, SweepCursor};
 use crate::links;
-use crate::memory::{HugePages, Meter};
+use crate::memory::{HugePages, Meter, Usage, slab};
 
 use crate::stats::Stat;
 
@@ -21,12 +21,15 @@ const COMPACTED_PER_STEP: usize = 256 << 10;
 /// The processor keeps track of a smaller heap's pages well enough.
 const LEAST_HUGE_HEAP_BYTES: usize = 16 << 20;
 const ADDRESSES_PER_TICK: usize = 32;
+const MOST_IDLE_DIRTY_BYTES: usize = 64 << 10;
 
 struct Housekeeper<'a> {
     server: &'a Shared,
     expiry: SweepCursor,
     guard_pass: PassCursor,
     huge_pages: Option<HugePages>,
+    /// The bytes ever received, and those of the heap, at the last tick.
+    activity: (u64, usize),
     totals: (Instant, [u64; 3]),
 }
 
@@ -37,6 +40,7 @@ pub fn run(server: &Shared) {
         expiry: SweepCursor::default(),
         guard_pass: PassCursor::default(),
         huge_pages: HugePages::if_enabled(),
+        activity: (0, 0),
         totals: (Instant::now(), [0; 3]),
     };
     let (mut agent, mut links) = (Agent::new(server), links::Upkeep::default());
@@ -94,7 +98,9 @@ impl Housekeeper<'_> {
         within_budget(cx, |cx| {
             Ok(limit == 0 || cx.db.trim_tracking(limit, TRACKED_KEYS_PER_STEP)?)
         })?;
+        slab::flush_cache();
         let usage = cx.survey_heap();
+        self.release_if_idle(usage);
         let is_compact = within_budget(cx, |cx| cx.compact(COMPACTED_PER_STEP))?;
         Meter::reset_turnover();
         if let Some(huge_pages) = &mut self.huge_pages
@@ -104,6 +110,17 @@ impl Housekeeper<'_> {
             huge_pages.convert(&cx.db.sample_addresses(ADDRESSES_PER_TICK)?);
         }
         Ok(())
+    }
+
+    /// A busy server keeps some free pages to use again. An idle one has no use for them.
+    fn release_if_idle(&mut self, usage: Usage) {
+        let activity = (self.server.stats.total(Stat::InputBytes), usage.active);
+        if std::mem::replace(&mut self.activity, activity) == activity
+            && usage.dirty > MOST_IDLE_DIRTY_BYTES
+            && let Err(error) = self.server.arena.release_unused()
+        {
+            tracing::debug!("could not return free memory to the system: {error}");
+        }
     }
 
     fn tend_guard(&mut self, cx: &mut Context) -> Result {

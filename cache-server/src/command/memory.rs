@@ -9,7 +9,7 @@ use crate::number::parse_i64;
 /// The longest string that Redis calls embedded.
 const LONGEST_EMBEDDED: usize = 44;
 /// A key's average share of its table.
-const TABLE_BYTES_PER_KEY: usize = 18;
+const TABLE_BYTES_PER_KEY: usize = 13;
 const POLICY_NOTE: &str = "Please note that when switching between policies at runtime LRU and \
                            LFU data will take some time to adjust.";
 

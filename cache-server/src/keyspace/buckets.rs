@@ -6,7 +6,8 @@ use std::ops::{Index, IndexMut};
 use super::entry::Entry;
 use crate::memory::HUGE_PAGE_BYTES;
 
-const SLOTS: usize = 6;
+const SLOTS: usize = 8;
+const _: () = assert!(size_of::<Bucket>() == 64);
 const SEGMENT_LEN: usize = HUGE_PAGE_BYTES / size_of::<Bucket>();
 
 #[inline]
@@ -19,7 +20,7 @@ pub fn tag_of(hash: u64) -> u8 {
 #[repr(C, align(64))]
 pub struct Bucket {
     /// A byte of each entry's hash, never zero, so that a lookup rarely visits the wrong entry.
-    tags: [u8; 8],
+    tags: [u8; SLOTS],
     pub slots: [Option<Entry>; SLOTS],
     pub next: Option<Box<Bucket>>,
 }
@@ -40,7 +41,7 @@ impl Bucket {
 
     #[inline]
     fn len(&self) -> usize {
-        8 - u64::from_le_bytes(self.tags).leading_zeros() as usize / 8
+        SLOTS - u64::from_le_bytes(self.tags).leading_zeros() as usize / 8
     }
 
     /// The entries of the whole chain.
@@ -102,15 +103,14 @@ impl Segment {
     fn filled_from(buckets: Vec<Bucket>) -> Box<Self> {
         let mut memory = Box::<Self>::new_uninit();
         advise(memory.as_mut_ptr(), true);
-        // SAFETY: all zeros is an empty bucket, as `None` of a box or non-null pointer is null.
-        let mut segment = unsafe {
-            memory.as_mut_ptr().write_bytes(0, 1);
+        let (first, mut buckets) = (memory.as_mut_ptr().cast::<Bucket>(), buckets.into_iter());
+        // SAFETY: a segment is an array of this many buckets, and each is written.
+        unsafe {
+            for index in 0..SEGMENT_LEN {
+                first.add(index).write(buckets.next().unwrap_or_default());
+            }
             memory.assume_init()
-        };
-        for (place, bucket) in segment.0.iter_mut().zip(buckets) {
-            *place = bucket;
         }
-        segment
     }
 }
 
@@ -147,7 +147,7 @@ impl Buckets {
 
     /// Reserving by small steps keeps memory use smooth, which matters close to `maxmemory`.
     fn spare_room(&self) -> usize {
-        self.len() / 8 + 1
+        (self.len() / 32).max(self.tail.len() / 8) + 1
     }
 
     pub fn push(&mut self, bucket: Bucket) {

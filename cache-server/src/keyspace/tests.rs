@@ -6,12 +6,12 @@ use fastrand::Rng;
 
 use super::entry::{Entry, USAGE_BITS, Value};
 use super::table::{KeyHasher, Table};
-use crate::memory::{Meter, allocation_size};
+use crate::memory::{Arena, Meter, allocation_size, slab};
 use crate::value::{Collection, End, List};
 
 /// Bytes of a length close to one of those at which the layout changes.
 fn bytes(random: &mut Rng) -> Vec<u8> {
-    let base = [0, 0, 0, 40, 14_330, 65_525][random.usize(..6)];
+    let base = [0, 0, 0, 40, 245, 2_310, 14_330, 65_525][random.usize(..8)];
     let mut bytes = vec![0; base + random.usize(..20)];
     random.fill(&mut bytes);
     bytes
@@ -64,10 +64,19 @@ fn change(mut entry: Entry, model: &mut Model, random: &mut Rng) -> Entry {
 
 #[test]
 fn entries_keep_their_parts_through_every_change_and_leak_nothing() {
+    Arena::create().unwrap().enter().unwrap();
+    // The allocator's own records grow in the first round.
+    change_entries();
     let meter = Meter::default();
     Meter::start_counting();
     let ballast = std::hint::black_box(vec![0u8; 1 << 20]);
     let before = meter.used_bytes();
+    change_entries();
+    assert_eq!(meter.used_bytes(), before);
+    drop(ballast);
+}
+
+fn change_entries() {
     for seed in 0..600 {
         let random = &mut Rng::with_seed(seed);
         let mut model = Model {
@@ -93,8 +102,7 @@ fn entries_keep_their_parts_through_every_change_and_leak_nothing() {
             }
         }
     }
-    assert_eq!(meter.used_bytes(), before);
-    drop(ballast);
+    slab::flush_cache();
 }
 
 fn sample_collection() -> Collection {
@@ -200,9 +208,9 @@ fn a_table_equals_a_map_and_finds_all_that_is_due() {
 #[test]
 fn a_table_grows_into_huge_pages_and_shrinks_to_nothing() {
     let mut pair = Paired::new();
-    (0..140_000).for_each(|key| pair.set(key, Some(None)));
+    (0..200_000).for_each(|key| pair.set(key, Some(None)));
     pair.check();
-    (0..140_000).for_each(|key| pair.set(key, None));
+    (0..200_000).for_each(|key| pair.set(key, None));
     assert_eq!((pair.table.len(), pair.table.groups()), (0, 1));
 }
 

@@ -1,10 +1,12 @@
-//! jemalloc, and the few of its controls that the server needs.
+//! jemalloc, and the few of its controls that the server needs. Each also covers the slabs.
 //!
 //! This crate installs the global allocator itself, because `maxmemory` reads jemalloc's counters
 //! and would silently do nothing under any other.
 #![allow(unsafe_code)]
 
 use tikv_jemalloc_ctl::{Result, epoch, raw, thread};
+
+use super::slab;
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -44,6 +46,7 @@ impl Arena {
 
     /// Makes the calling thread allocate from this arena.
     pub fn enter(self) -> Result<()> {
+        slab::enter(self.0);
         // SAFETY: this control takes an `unsigned`, and the arena is never destroyed.
         unsafe { raw::write(b"thread.arena\0", self.0) }
     }
@@ -54,16 +57,18 @@ impl Arena {
         let stat = |name: &str| size(&format!("stats.arenas.{}.{name}", self.0));
         epoch::advance()?;
         let page = size("arenas.page")?;
+        let slabs = slab::tally(self.0);
         Ok(Usage {
-            allocated: stat("small.allocated")? + stat("large.allocated")?,
-            active: stat("pactive")? * page,
-            dirty: stat("pdirty")? * page,
-            resident: stat("resident")?,
+            allocated: stat("small.allocated")? + stat("large.allocated")? + slabs.taken,
+            active: stat("pactive")? * page + slabs.active,
+            dirty: stat("pdirty")? * page + slabs.dirty,
+            resident: stat("resident")? + slabs.active + slabs.dirty,
         })
     }
 
     /// Returns every free page to the system, which setting the decay time to zero does.
     pub fn release_unused(self) -> Result<()> {
+        slab::release_unused(self.0);
         let name = format!("arena.{}.dirty_decay_ms\0", self.0);
         // SAFETY: this control takes an `ssize_t`.
         let set_decay = |ms: isize| unsafe { raw::write(name.as_bytes(), ms) };
@@ -89,7 +94,9 @@ impl ThreadTotals {
     #[inline]
     pub fn get(&self) -> (u64, u64) {
         // SAFETY: the totals are read on their own thread, and never by a destructor of its data.
-        unsafe { (self.allocated.get(), self.freed.get()) }
+        let (allocated, freed) = unsafe { (self.allocated.get(), self.freed.get()) };
+        let slots = slab::thread_totals();
+        (allocated.wrapping_add(slots.0), freed.wrapping_add(slots.1))
     }
 }
 
@@ -103,7 +110,8 @@ fn set_thread_cache(on: bool) -> bool {
     was_on
 }
 
-/// For background threads, whose cached blocks would keep pages resident for nothing.
+/// For background threads, whose cached blocks would keep pages resident for nothing. They keep
+/// their spare slots, to take the slabs' lock less often, and flush those when their work is done.
 pub fn bypass_thread_cache() {
     set_thread_cache(false);
 }
@@ -111,17 +119,9 @@ pub fn bypass_thread_cache() {
 /// Makes the allocations of `work` go straight to the arena, where they fill the oldest pages
 /// first. A thread's cache would hand back the block that it has just freed.
 pub fn without_thread_cache<T>(work: impl FnOnce() -> T) -> T {
-    let was_on = set_thread_cache(false);
+    let were_on = (set_thread_cache(false), slab::switch_cache(false));
     let outcome = work();
-    set_thread_cache(was_on);
+    set_thread_cache(were_on.0);
+    slab::switch_cache(were_on.1);
     outcome
-}
-
-/// What an allocation of `bytes` really takes: four sizes to each doubling, and then whole pages.
-pub fn allocation_size(bytes: usize) -> usize {
-    match bytes {
-        0..=8 => bytes.next_multiple_of(8),
-        16_385.. => bytes.next_multiple_of(4096),
-        _ => bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(16)),
-    }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Meter;
+use super::{Meter, slab};
 
 /// Beyond this the caller frees for itself, so garbage cannot pile up.
 const LONGEST_QUEUE: usize = 1024;
@@ -41,6 +41,7 @@ impl Disposal {
         drop(queue);
         for (garbage, keys) in taken {
             drop(garbage);
+            slab::flush_cache();
             meter.publish();
             self.freed_keys.fetch_add(keys as u64, Relaxed);
             self.pending_keys.fetch_sub(keys, Relaxed);

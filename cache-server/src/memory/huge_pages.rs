@@ -2,7 +2,7 @@
 //! page tables.
 //!
 //! Asking for huge pages in advance would keep free memory resident. This converts only regions
-//! that are already resident from end to end, and returning memory from one splits it again.
+//! that are all but wholly resident already, and returning memory from one splits it again.
 #![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
@@ -55,6 +55,8 @@ impl HugePages {
 fn collapse_if_resident(region: usize) -> bool {
     const MADV_COLLAPSE: libc::c_int = 25;
     const SMALLEST_PAGE_BYTES: usize = 4 << 10;
+    // The slab of a rare size may never be used to its end.
+    const MOST_MISSING_PAGES: usize = 6;
     let start = std::ptr::without_provenance_mut(region);
     // With larger pages the kernel fills only part of this, and the rest reads as not resident.
     let mut pages = [0; HUGE_PAGE_BYTES / SMALLEST_PAGE_BYTES];
@@ -62,7 +64,7 @@ fn collapse_if_resident(region: usize) -> bool {
     // contents, and both fail cleanly on memory that is not mapped.
     unsafe {
         let is_resident = libc::mincore(start, HUGE_PAGE_BYTES, pages.as_mut_ptr()) == 0
-            && pages.iter().all(|page| page & 1 == 1);
+            && pages.iter().filter(|&page| page & 1 == 0).count() <= MOST_MISSING_PAGES;
         if is_resident {
             libc::madvise(start, HUGE_PAGE_BYTES, MADV_COLLAPSE);
         }

@@ -22,6 +22,12 @@ pub(super) fn has_room(pack: &Pack, item: Item<'_>) -> bool {
     fits_chunk(pack.len() + 1, pack.end() + item.encoded_len())
 }
 
+/// A chunk that is nearly full does not move to a larger allocation, which it would never fill.
+fn is_open_to(pack: &Pack, item: Item<'_>) -> bool {
+    let must_grow = pack.end() + item.encoded_len() > pack.heap_bytes();
+    has_room(pack, item) && !(must_grow && pack.len() >= CHUNK_ELEMENTS / 8 * 7)
+}
+
 #[derive(Clone, Debug)]
 struct Chunk {
     first: i64,
@@ -59,9 +65,9 @@ impl Chunks {
         }
     }
 
-    /// An estimate: allocations are on average a sixteenth larger than their elements.
+    /// An estimate: allocations are on average a thirtieth larger than their elements.
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + self.bytes * 17 / 16
+        size_of::<Self>() + self.chunks.capacity() * size_of::<Chunk>() + self.bytes * 31 / 30
     }
 
     /// The whole list as one pack, once it is well within what one may hold.
@@ -84,7 +90,7 @@ impl Chunks {
     pub fn push_front(&mut self, item: Item<'_>) {
         self.forget_tail_if_alone();
         let front = self.chunks.front();
-        if !front.is_some_and(|chunk| has_room(&chunk.pack, item)) {
+        if !front.is_some_and(|chunk| is_open_to(&chunk.pack, item)) {
             let first = front.map_or(0, |chunk| chunk.first);
             let pack = successor(self.chunks.len(), self.chunks.front_mut());
             self.chunks.push_front(Chunk { first, pack });
@@ -97,7 +103,7 @@ impl Chunks {
 
     pub fn push_back(&mut self, item: Item<'_>) {
         let back = self.chunks.back();
-        if !back.is_some_and(|chunk| has_room(&chunk.pack, item)) {
+        if !back.is_some_and(|chunk| is_open_to(&chunk.pack, item)) {
             let first = back.map_or(0, Chunk::end);
             let pack = successor(self.chunks.len(), self.chunks.back_mut());
             self.chunks.push_back(Chunk { first, pack });

@@ -83,11 +83,11 @@ impl<const WIDTH: usize> Dict<WIDTH> {
         self.len
     }
 
-    /// An estimate: a bucket's allocation is on average an eighth larger than its records.
+    /// An estimate: a bucket's allocation is on average a sixteenth larger than its records.
     pub fn heap_bytes(&self) -> usize {
         size_of::<Self>()
             + self.buckets.capacity() * size_of::<Bucket<WIDTH>>()
-            + self.bytes * 9 / 8
+            + self.bytes * 17 / 16
     }
 
     #[inline]

@@ -6,10 +6,11 @@
 use std::ops::Range;
 
 use super::item::Item;
+use crate::memory::slab::{self, Buffer};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pack {
-    buffer: Box<[u8]>,
+    buffer: Buffer,
     used: u32,
     len: u32,
 }
@@ -165,7 +166,7 @@ impl Pack {
     /// Makes room for `size` bytes in all, for a pack that is about to fill.
     pub fn reserve(&mut self, size: usize) {
         if size > self.buffer.len() {
-            self.reallocate(size);
+            self.reallocate(with_room_to_grow(size.max(self.buffer.len() + 8)));
         }
     }
 
@@ -193,27 +194,24 @@ impl Pack {
     }
 
     fn reallocate(&mut self, size: usize) {
-        let capacity = allocation_size(size);
-        if capacity == self.buffer.len() {
-            return;
+        let capacity = match size {
+            0 => 0,
+            _ => slab::capacity_for(size),
+        };
+        if capacity != self.buffer.len() {
+            self.buffer = Buffer::new(&self.buffer[..self.end()], capacity);
         }
-        let mut buffer = Vec::with_capacity(capacity);
-        buffer.extend_from_slice(&self.buffer[..self.end()]);
-        buffer.resize(capacity, 0);
-        self.buffer = buffer.into_boxed_slice();
     }
 }
 
-/// Rounds up to the size that the allocator would hand out anyway: jemalloc has four classes
-/// per doubling. Growth is therefore geometric, at no cost in memory. Past the sizes at which
-/// packs are split, a pack holds one long element and the rest of its pages stay untouched.
-fn allocation_size(size: usize) -> usize {
+/// A short pack is moved whenever it grows, a longer one eight times in a doubling, and a long one
+/// four times. Past the sizes at which packs are split, a pack holds one long element.
+fn with_room_to_grow(size: usize) -> usize {
     match size {
-        0 => 0,
-        1..=8 => 8,
-        9..=128 => size.next_multiple_of(16),
-        129..=65_536 => size.next_multiple_of(size.next_power_of_two() / 8),
-        _ => size.next_multiple_of(4096),
+        ..=slab::LARGEST_FINE_SLOT => size,
+        _ if size <= slab::LARGEST_SLOT => size.next_multiple_of(size.next_power_of_two() / 16),
+        _ if size <= 64 << 10 => size.next_multiple_of(size.next_power_of_two() / 8),
+        _ => size,
     }
 }
 
