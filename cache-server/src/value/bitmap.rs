@@ -1,7 +1,10 @@
 //! A string seen as an array of bits. Bit 0 is the most significant bit of the first byte, and
 //! every bit past the end is clear.
 
+use std::iter::zip;
 use std::ops::RangeInclusive;
+
+use super::vectors::widely;
 
 fn locate(offset: u64) -> (usize, u8) {
     ((offset / 8) as usize, 0x80 >> (offset % 8))
@@ -36,29 +39,26 @@ pub fn count(bytes: &[u8], bits: RangeInclusive<u64>) -> u64 {
 
     let before = touched[0] & !head;
     let after = touched[touched.len() - 1] & !tail;
-    ones(touched) - u64::from(before.count_ones() + after.count_ones())
+    let ones = widely(
+        #[inline(always)]
+        || ones(touched),
+    );
+    ones - u64::from(before.count_ones() + after.count_ones())
 }
 
-#[allow(unsafe_code)]
+/// Reads four parts side by side, which memory delivers faster than one.
+#[inline(always)]
 fn ones(bytes: &[u8]) -> u64 {
-    #[inline(always)]
-    fn portably(bytes: &[u8]) -> u64 {
-        let (words, rest) = bytes.as_chunks::<8>();
-        let in_word = |word: &[u8; 8]| u64::from(u64::from_ne_bytes(*word).count_ones());
-        let in_rest = rest.iter().map(|byte| u64::from(byte.count_ones()));
-        words.iter().map(in_word).sum::<u64>() + in_rest.sum::<u64>()
+    let (words, _) = bytes.as_chunks::<8>();
+    let len = words.len() / 4;
+    let [a, b, c, d] = [0, 1, 2, 3].map(|part| &words[part * len..][..len]);
+    let in_word = |word: &[u8; 8]| u64::from(u64::from_ne_bytes(*word).count_ones());
+    let mut ones = 0;
+    for ((a, b), (c, d)) in zip(zip(a, b), zip(c, d)) {
+        ones += in_word(a) + in_word(b) + in_word(c) + in_word(d);
     }
-
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2(bytes: &[u8]) -> u64 {
-            portably(bytes)
-        }
-        // SAFETY: the processor has the feature.
-        return unsafe { with_avx2(bytes) };
-    }
-    portably(bytes)
+    let rest = bytes[4 * len * 8..].iter();
+    ones + rest.map(|byte| u64::from(byte.count_ones())).sum::<u64>()
 }
 
 /// Finds the first bit equal to `wanted` in a non-empty range that lies inside `bytes`.

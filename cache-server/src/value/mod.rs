@@ -25,6 +25,7 @@ mod sorted_set;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod vectors;
 mod walk;
 
 pub use bloom::Bloom;
