@@ -1,10 +1,12 @@
 //! Buffers that a thread's connections share. One keeps a buffer between turns only while something
 //! is left in it, so idle connections cost little and the bytes in use stay in the processor's cache.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
 const FIRST_BYTES: usize = 16 << 10;
 const LARGEST_SHARED: usize = 256 << 10;
+/// How much a thread keeps for each direction.
+const SPARE_BYTES: usize = 512 << 10;
 const LEAST_READ: usize = 4 << 10;
 /// How much output ends a turn.
 pub const TURN_OUTPUT_BYTES: usize = 96 << 10;
@@ -15,14 +17,45 @@ pub enum Direction {
     Out,
 }
 
+struct Spares {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Spares {
+    const fn new() -> RefCell<Self> {
+        RefCell::new(Self {
+            buffers: Vec::new(),
+            bytes: 0,
+        })
+    }
+
+    #[inline]
+    fn take(&mut self) -> Vec<u8> {
+        let buffer = self.buffers.pop().unwrap_or_default();
+        self.bytes -= buffer.capacity();
+        buffer
+    }
+
+    /// The latest is the likeliest to be large enough and in the cache, so others make way for it.
+    #[inline]
+    fn keep(&mut self, buffer: Vec<u8>) {
+        while self.bytes + buffer.capacity() > SPARE_BYTES {
+            self.take();
+        }
+        self.bytes += buffer.capacity();
+        self.buffers.push(buffer);
+    }
+}
+
 thread_local! {
-    static SPARE: [Cell<Vec<u8>>; 2] = const { [Cell::new(Vec::new()), Cell::new(Vec::new())] };
+    static SPARES: [RefCell<Spares>; 2] = const { [Spares::new(), Spares::new()] };
 }
 
 #[inline]
 pub fn borrow(buffer: &mut Vec<u8>, direction: Direction) {
     if buffer.capacity() == 0 {
-        *buffer = SPARE.with(|spare| spare[direction as usize].take());
+        *buffer = SPARES.with(|spares| spares[direction as usize].borrow_mut().take());
     }
 }
 
@@ -34,8 +67,8 @@ pub fn settle(buffer: &mut Vec<u8>, done: &mut usize, direction: Direction) {
         let mut emptied = std::mem::take(buffer);
         emptied.clear();
         *done = 0;
-        if emptied.capacity() <= LARGEST_SHARED {
-            SPARE.with(|spare| spare[direction as usize].set(emptied));
+        if (1..=LARGEST_SHARED).contains(&emptied.capacity()) {
+            SPARES.with(|spares| spares[direction as usize].borrow_mut().keep(emptied));
         }
     } else if *done >= buffer.len() - *done {
         buffer.drain(..std::mem::take(done));

@@ -17,6 +17,7 @@ use crate::config::Fsync;
 use crate::engine::{
     Client, ConfigView, Context, Shared, Stop, Transaction, Turn, gate, unix_nanos,
 };
+
 use crate::links;
 use crate::resp::{Progress, Reply};
 use crate::stats::Stat;
@@ -27,6 +28,9 @@ use limits::Backlog;
 const BUSY_RETRY: Duration = Duration::from_millis(10);
 /// How long a refused client has to take its error.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
+
+/// Longer output is sent at once, while it is in the processor's cache.
+const LARGEST_QUEUED_BYTES: usize = 8 << 10;
 
 pub async fn serve<S>(server: Arc<Shared>, mut stream: S, endpoints: Endpoints)
 where
@@ -84,6 +88,8 @@ struct Connection<'a, S> {
     /// It has let the other clients run once, so that one write to that file serves them all, or
     /// one write to its socket carries all their messages.
     has_deferred: bool,
+    /// It has let the clients that were ready run before it sends.
+    has_queued: bool,
     stop: Stop,
     backlog: Backlog,
     timer: Option<Pin<Box<Sleep>>>,
@@ -116,6 +122,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             needs_flush: false,
             file_end: 0,
             has_deferred: false,
+            has_queued: false,
             backlog: Backlog::default(),
             timer: None,
         }
@@ -183,6 +190,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if let Some(next) = self.commit() {
             return Ok(Poll::Ready(next));
         }
+        if ran && !std::mem::take(&mut self.has_queued) && self.can_queue_to_send() {
+            self.has_queued = true;
+
+            // Unlike a yield, this costs a lone client no look for other work.
+            task.waker().wake_by_ref();
+            return Ok(Poll::Pending);
+        }
+        self.has_queued = false;
         self.send(task)?;
 
         let is_over =
@@ -227,6 +242,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         self.has_deferred = false;
         self.client.awaits_commit &= self.stop == Stop::Blocked;
         None
+    }
+
+    /// The kernel takes less time over reads that follow reads, and writes that follow writes.
+    #[inline]
+    fn can_queue_to_send(&self) -> bool {
+        self.stop == Stop::NeedsInput && (1..=LARGEST_QUEUED_BYTES).contains(&self.unsent())
     }
 
     fn is_stalled(&self) -> bool {
