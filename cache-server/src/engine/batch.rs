@@ -43,6 +43,8 @@ pub(super) struct Pending {
     pub command: Option<&'static Command>,
     stripes: StripeSet,
     pub arguments: usize,
+    /// The position and hash of its first key. Position 0, the name, stands for none.
+    first_key: (usize, u64),
     /// How many hashes the batch has, with those of this request.
     pub hashes_end: usize,
     pub bytes: usize,
@@ -140,26 +142,34 @@ impl Context<'_> {
     }
 
     /// Adds the request whose arguments begin at `first`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
         let (argv, keyspace) = (&batch.argv[first..], &self.server.keyspace);
         let command = (batch.repeated(argv)).or_else(|| self.server.commands.look_up(argv));
-        let mut stripes = StripeSet::NONE;
+        let (mut stripes, mut first_key) = (StripeSet::NONE, (0, 0));
         if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
             batch.has_writes |= command.flags.contains(WRITE);
-            command.for_each_key_position(argv, |index| {
-                let hash = keyspace.hash(argv[index]);
-                stripes |= keyspace.stripe_of(hash);
-                if batch.hashes.len() < MOST_PREFETCHED {
-                    batch.hashes.push(hash);
-                }
-            });
+            command.for_each_key_position(
+                argv,
+                #[inline(always)]
+                |index| {
+                    let hash = keyspace.hash(argv[index]);
+                    if stripes == StripeSet::NONE {
+                        first_key = (index, hash);
+                    }
+                    stripes |= keyspace.stripe_of(hash);
+                    if batch.hashes.len() < MOST_PREFETCHED {
+                        batch.hashes.push(hash);
+                    }
+                },
+            );
         }
         batch.stripes |= stripes;
         batch.requests.push(Pending {
             command,
             stripes,
             arguments: argv.len(),
+            first_key,
             hashes_end: batch.hashes.len(),
             bytes,
         });
@@ -189,7 +199,12 @@ impl Context<'_> {
                 command: pending.command,
                 stripes: pending.stripes,
             };
-            if !argv.is_empty() && self.dispatch(&request) == Dispatched::Postponed {
+            if let (index @ 1.., hash) = pending.first_key {
+                self.db.remember_hash(argv[index], hash);
+            }
+            let is_postponed = !argv.is_empty() && self.dispatch(&request) == Dispatched::Postponed;
+            self.db.forget_hash();
+            if is_postponed {
                 return Some(Stop::Paused);
             }
             turn.input = &turn.input[pending.bytes..];

@@ -129,7 +129,7 @@ impl<'a> Context<'a> {
     }
 
     /// Takes a command's locks. Clients that were waiting for its keys are served first.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&mut self, stripes: StripeSet) -> Result {
         let waited = self.db.lock(stripes);
         if waited.map_err(|error| self.server.busy_error().unwrap_or(error))? {
@@ -170,7 +170,7 @@ impl<'a> Context<'a> {
         succeeded
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(&mut self, command: &'static Command, argv: &[&[u8]]) -> bool {
         let shares_clock = self.start_timing(command, argv);
         let (started_ns, mark) = (self.clock_ns, self.reply.mark());
@@ -196,6 +196,7 @@ impl<'a> Context<'a> {
     }
 
     /// Writes an error reply and counts it.
+    #[cold]
     pub fn fail(&mut self, error: &Error) {
         self.reply.error(error);
         self.server.stats.count_error(error);
@@ -206,6 +207,7 @@ impl<'a> Context<'a> {
         self.counters.add((command.id, CommandStat::Rejected), 1);
     }
 
+    #[cold]
     fn track_reads(&mut self, command: &Command, argv: &[&[u8]]) {
         let opted = self.client.caching_commands > 0;
         let mode = (self.client.peer.profile().tracking.as_ref()).map(|tracking| tracking.mode);

@@ -28,6 +28,15 @@ pub(super) enum Dispatched {
     Postponed,
 }
 
+#[cold]
+fn refuse_while_subscribed(command: &Command) -> Error {
+    Error::new(format!(
+        "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are \
+         allowed in this context",
+        command.name
+    ))
+}
+
 impl Context<'_> {
     #[inline]
     pub(super) fn dispatch(&mut self, request: &Request) -> Dispatched {
@@ -146,11 +155,7 @@ impl Context<'_> {
 
         let only_listens = marks & (Marks::SUBSCRIBED | Marks::RESP3) == Marks::SUBSCRIBED;
         if only_listens && !flags.contains(WHILE_SUBSCRIBED) {
-            return Err(Error::new(format!(
-                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
-                 RESET are allowed in this context",
-                command.name
-            )));
+            return Err(refuse_while_subscribed(command));
         }
         match self.server.busy_error() {
             Some(error) if !flags.contains(ALLOW_BUSY) => Err(error),
@@ -158,6 +163,7 @@ impl Context<'_> {
         }
     }
 
+    #[inline(never)]
     fn queue(&mut self, command: &'static Command, argv: &[&[u8]], stripes: StripeSet) {
         if let Some(transaction) = &mut self.client.transaction
             && !transaction.spoiled

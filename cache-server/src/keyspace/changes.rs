@@ -77,7 +77,7 @@ impl Db<'_> {
                 true => (None, Reach::Redated),
                 false => (Some(Stroke::Extension), Reach::Altered),
             };
-            self.note_write(key, self.keyspace.hash(key), stroke, reach);
+            self.note_write(key, self.hash(key), stroke, reach);
             self.settle_collection(key);
         }
     }
@@ -90,7 +90,7 @@ impl Db<'_> {
 
     /// Deletes a collection that is empty, and otherwise schedules the expiry of its fields.
     pub(super) fn settle_collection(&mut self, key: &[u8]) {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let Some((place, entry)) = self.table(hash).find(hash, key) else {
             return;
         };
@@ -125,9 +125,9 @@ impl Db<'_> {
     }
 
     /// Informs watchers, waiters and readers. `author` is `None` when the server made the change.
-    #[inline]
+    #[inline(always)]
     pub(super) fn signal(&mut self, key: &[u8], author: Option<u64>) {
-        let (index, hash) = (self.index, self.keyspace.hash(key));
+        let (index, hash) = (self.index, self.hash(key));
         let broadcasting = self.keyspace.clients.broadcasts.in_use();
         let stripe = self.stripe_mut(hash);
         let shard = &stripe.shards[index];
@@ -137,6 +137,7 @@ impl Db<'_> {
         }
     }
 
+    #[inline(never)]
     fn signal_interested(&mut self, key: &[u8], hash: u64, author: Option<u64>) {
         self.spoil_watches(key, hash);
         self.wake(key);
@@ -162,6 +163,7 @@ impl Db<'_> {
         }
     }
 
+    #[inline(never)]
     fn publish_event(&self, key: &[u8], name: &[u8]) {
         let (pubsub, index) = (&self.keyspace.clients.pubsub, print_integer(self.index));
         if self.events.contains(KeyspaceEvents::KEYSPACE) {
@@ -212,8 +214,8 @@ impl Db<'_> {
 
     #[inline]
     pub fn end_command(&mut self, argv: &[&[u8]], outer: Outcome) {
-        while let Some(key) = self.provisional.pop() {
-            self.remove(&key);
+        if !self.provisional.is_empty() {
+            self.remove_provisional();
         }
         let own = std::mem::replace(&mut self.outcome, outer);
         if own.dirty {
@@ -224,8 +226,15 @@ impl Db<'_> {
         }
     }
 
+    #[cold]
+    fn remove_provisional(&mut self) {
+        while let Some(key) = self.provisional.pop() {
+            self.remove(&key);
+        }
+    }
+
     /// Ends a command, transaction, script or piece of background work, before its locks go.
-    #[inline]
+    #[inline(always)]
     pub fn end_unit(&mut self) {
         if !self.written.is_empty() {
             self.judge_writes();
@@ -235,8 +244,13 @@ impl Db<'_> {
             self.keyspace.effects.append(&mut self.effects);
         }
         if !self.to_broadcast.is_empty() {
-            let changes = std::mem::take(&mut self.to_broadcast);
-            self.keyspace.clients.broadcast(&changes);
+            self.broadcast();
         }
+    }
+
+    #[inline(never)]
+    fn broadcast(&mut self) {
+        let changes = std::mem::take(&mut self.to_broadcast);
+        self.keyspace.clients.broadcast(&changes);
     }
 }

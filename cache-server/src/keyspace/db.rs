@@ -36,7 +36,16 @@ pub struct Outcome {
     pub(super) rewritten: bool,
 }
 
+type Hashes = SmallVec<[u64; Lookahead::MOST_KEYS]>;
 pub(super) type ShortKey = SmallVec<[u8; 56]>;
+
+/// A key that need not be hashed again, known by where it lies.
+#[derive(Clone, Copy, Default)]
+struct Hashed {
+    address: usize,
+    len: usize,
+    hash: u64,
+}
 
 pub struct Db<'a> {
     pub(super) keyspace: &'a Keyspace,
@@ -48,6 +57,7 @@ pub struct Db<'a> {
     /// Empty unless something is published.
     pub(super) events: KeyspaceEvents,
     pub caller: Caller,
+    hashed: Hashed,
 
     pub(super) outcome: Outcome,
     /// Keys that the command has created and not yet declared changed.
@@ -71,6 +81,7 @@ impl<'a> Db<'a> {
             usage: Usage::Recency,
             events: KeyspaceEvents::empty(),
             caller: Caller::default(),
+            hashed: Hashed::default(),
             outcome: Outcome::default(),
             provisional: SmallVec::new(),
             has_written: false,
@@ -146,6 +157,32 @@ impl<'a> Db<'a> {
         self.locks.hand_over();
     }
 
+    /// Spares the doors hashing this very slice. Call [`Self::forget_hash`] before its bytes can change.
+    #[inline]
+    pub fn remember_hash(&mut self, key: &[u8], hash: u64) {
+        let (address, len) = (key.as_ptr().addr(), key.len());
+        self.hashed = Hashed { address, len, hash };
+    }
+
+    #[inline]
+    pub fn forget_hash(&mut self) {
+        self.hashed = Hashed::default();
+    }
+
+    #[inline(always)]
+    pub(super) fn hash(&self, key: &[u8]) -> u64 {
+        let Hashed { address, len, hash } = self.hashed;
+        match key.as_ptr().addr() == address && key.len() == len {
+            true => hash,
+            false => self.hash_anew(key),
+        }
+    }
+
+    #[inline(never)]
+    fn hash_anew(&self, key: &[u8]) -> u64 {
+        self.keyspace.hash(key)
+    }
+
     /// Loads the buckets of keys that are about to be used, and notes where their entries are.
     #[inline]
     pub fn look_ahead(
@@ -157,9 +194,15 @@ impl<'a> Db<'a> {
     ) {
         self.locks.acquire_free(stripes);
         self.locate_held(hashes, ahead);
-        for (index, &hash) in hashes.iter().enumerate() {
-            if writes || !ahead.has_found(index) {
-                self.fetch_misses(hash);
+        if self
+            .locks
+            .first()
+            .is_some_and(|stripe| stripe.post.is_some())
+        {
+            for (index, &hash) in hashes.iter().enumerate() {
+                if writes || !ahead.has_found(index) {
+                    self.fetch_misses(hash);
+                }
             }
         }
         if self.keyspace.stripes.len() > 1 {
@@ -178,18 +221,24 @@ impl<'a> Db<'a> {
     /// Comes before each of a command's keys. A batch has fetched only the first few.
     #[inline]
     pub fn approach(&self, keys: &[&[u8]], index: usize) {
-        if keys.len() > Lookahead::MOST_KEYS && index.is_multiple_of(Lookahead::MOST_KEYS) {
+        if index > 0 && index.is_multiple_of(Lookahead::MOST_KEYS) {
             self.fetch_first(&keys[index..]);
         }
     }
 
+    #[inline(never)]
     fn fetch_first(&self, keys: &[&[u8]]) {
-        let keys = keys.iter().take(Lookahead::MOST_KEYS);
-        let hashes: SmallVec<[u64; Lookahead::MOST_KEYS]> =
-            keys.map(|key| self.keyspace.hash(key)).collect();
         let mut ahead = Lookahead::default();
-        self.locate_held(&hashes, &mut ahead);
+        let hashes = self.locate_keys(keys, &mut ahead);
         ahead.fetch(hashes.len());
+    }
+
+    /// Returns the hashes of as many of the keys as `ahead` can hold.
+    pub(super) fn locate_keys(&self, keys: &[&[u8]], ahead: &mut Lookahead) -> Hashes {
+        let keys = keys.iter().take(Lookahead::MOST_KEYS);
+        let hashes: Hashes = keys.map(|key| self.keyspace.hash(key)).collect();
+        self.locate_held(&hashes, ahead);
+        hashes
     }
 
     #[inline]

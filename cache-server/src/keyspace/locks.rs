@@ -172,15 +172,24 @@ impl<'a, T> Locks<'a, T> {
         self.held.contains(StripeSet::one(index))
     }
 
+    pub fn first(&self) -> Option<&T> {
+        self.guards.first().map(|guard| &**guard)
+    }
+
     pub fn holds_all(&self) -> bool {
         self.held == self.striped.all()
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, index: usize) -> usize {
-        if self.held == StripeSet::one(index) {
-            return 0;
+        match self.held == StripeSet::one(index) {
+            true => 0,
+            false => self.position_among_many(index),
         }
+    }
+
+    #[inline(never)]
+    fn position_among_many(&self, index: usize) -> usize {
         assert!(self.holds(index), "a command used a key it did not declare");
         (self.held.0 & ((1 << index) - 1)).count_ones() as usize
     }

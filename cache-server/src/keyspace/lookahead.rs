@@ -6,6 +6,8 @@ use super::entry::{prefetch, prefetch_entry};
 /// How many keys ahead of the running command entries are fetched. Asking for all at once would
 /// leave the processor waiting on its page walks with nothing else to do.
 const DISTANCE: usize = 4;
+/// Two page walks overlap, so entries are asked for in pairs.
+const TOGETHER: usize = 2;
 
 /// Where the entries of a batch's keys were. They may have gone since, which costs only time.
 pub struct Lookahead {
@@ -71,7 +73,8 @@ impl Lookahead {
     /// Comes before the command whose keys end at `keys`.
     #[inline]
     pub fn fetch(&mut self, keys: usize) {
-        while self.fetched < self.len.min(keys + DISTANCE) {
+        let end = self.len.min((keys + DISTANCE) / TOGETHER * TOGETHER);
+        while self.fetched < end {
             match std::mem::take(&mut self.addresses[self.fetched]) {
                 0 => {}
                 address => prefetch_entry(address),

@@ -25,7 +25,7 @@ impl Db<'_> {
 
     #[inline(always)]
     fn locate(&mut self, key: &[u8], is_read: bool) -> (u64, Option<Place>) {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let stripe = self.locks.get(self.keyspace.stripes.index_of(hash));
         let place = match stripe.shards[self.index].table.find(hash, key) {
             Some((place, entry))
@@ -99,7 +99,7 @@ impl Db<'_> {
     /// Looks without counting, recording or expiring anything.
     #[inline]
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let (_, entry) = self.table(hash).find(hash, key)?;
         let stripe = self.locks.get(self.keyspace.stripes.index_of(hash));
         let is_gone = (entry.is_expired(self.now) && !self.caller.replays)
@@ -109,10 +109,7 @@ impl Db<'_> {
 
     pub fn entries(&mut self, keys: &[&[u8]]) -> Vec<Option<&Entry>> {
         let hits: SmallVec<[bool; 16]> = keys.iter().map(|key| self.entry(key).is_some()).collect();
-        let again = |key| {
-            self.peek(key)
-                .or_else(|| self.parked(self.keyspace.hash(key)))
-        };
+        let again = |key| self.peek(key).or_else(|| self.parked(self.hash(key)));
         keys.iter()
             .zip(hits)
             .map(|(key, is_hit)| is_hit.then(|| again(key))?)
@@ -149,7 +146,7 @@ impl Db<'_> {
     /// Notes that the caller may now be caching `key`.
     pub fn track(&mut self, key: &[u8]) {
         let id = self.caller.client_id;
-        let readers = &mut self.stripe_mut(self.keyspace.hash(key)).readers;
+        let readers = &mut self.stripe_mut(self.hash(key)).readers;
         let Some(ids) = readers.get_mut(key) else {
             readers.insert(key.into(), [id].into_iter().collect());
             return;
@@ -162,7 +159,7 @@ impl Db<'_> {
         if ids.len() >= 64 && ids.len().is_power_of_two() {
             let mut ids = std::mem::take(ids);
             ids.retain(|id| self.keyspace.clients.get(*id).is_some());
-            let stripe = self.stripe_mut(self.keyspace.hash(key));
+            let stripe = self.stripe_mut(self.hash(key));
             stripe.readers.insert(key.into(), ids);
         }
     }

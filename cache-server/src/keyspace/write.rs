@@ -94,12 +94,7 @@ impl Db<'_> {
 
     /// To the fill guard, a string that changes in place is built in pieces as a collection is.
     fn note_piece(&mut self, key: &[u8]) {
-        self.note_write(
-            key,
-            self.keyspace.hash(key),
-            Some(Stroke::Extension),
-            Reach::Altered,
-        );
+        self.note_write(key, self.hash(key), Some(Stroke::Extension), Reach::Altered);
     }
 
     pub fn string_mut(&mut self, key: &[u8]) -> Result<Option<&mut Vec<u8>>> {

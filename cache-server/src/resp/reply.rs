@@ -50,19 +50,24 @@ impl Reply {
     }
 
     /// Appends bytes that are already in the protocol's form.
-    #[inline]
+    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     fn header(&mut self, kind: u8, count: usize) {
         let digit = |value: usize| b'0' + value as u8;
         match count {
             0..10 => self.raw(&[kind, digit(count), b'\r', b'\n']),
             10..100 => self.raw(&[kind, digit(count / 10), digit(count % 10), b'\r', b'\n']),
-            _ => self.line(kind, itoa::Buffer::new().format(count).as_bytes()),
+            _ => self.long_header(kind, count),
         }
+    }
+
+    #[inline(never)]
+    fn long_header(&mut self, kind: u8, count: usize) {
+        self.line(kind, itoa::Buffer::new().format(count).as_bytes());
     }
 
     fn line(&mut self, kind: u8, text: &[u8]) {

@@ -37,12 +37,18 @@ pub struct Progress {
     arguments_left: usize,
 }
 
+#[cold]
 fn broken(what: &str) -> Error {
     Error::new(format!("ERR Protocol error: {what}"))
 }
 
+#[cold]
+fn not_bulk(kind: u8) -> Error {
+    broken(&format!("expected '$', got '{}'", char::from(kind)))
+}
+
 /// Reads the request at the start of `input`. Unless it is an array, `argv` may gain leftovers.
-#[inline]
+#[inline(always)]
 pub fn parse<'a>(
     input: &'a [u8],
     known: Progress,
@@ -55,7 +61,7 @@ pub fn parse<'a>(
         Some(_) => return parse_inline(input),
     }
     if known.arguments_left > 0 {
-        let rest = read_arguments(input, known, limits, |_| ())?;
+        let rest = skip_arguments(input, known, limits)?;
         if matches!(rest, Parsed::Incomplete(_)) {
             return Ok(rest);
         }
@@ -75,7 +81,7 @@ pub fn parse<'a>(
     read_arguments(input, start, limits, |argument| argv.push(argument))
 }
 
-#[inline]
+#[inline(always)]
 fn read_arguments<'a>(
     input: &'a [u8],
     mut at: Progress,
@@ -88,8 +94,7 @@ fn read_arguments<'a>(
             return Ok(Parsed::Incomplete(at));
         };
         if input[at.offset] != b'$' {
-            let got = char::from(input[at.offset]);
-            return Err(broken(&format!("expected '$', got '{got}'")));
+            return Err(not_bulk(input[at.offset]));
         }
         let length = length.and_then(|length| usize::try_from(length).ok());
         let length = length.filter(|&length| length <= limits.argument_bytes);
@@ -105,6 +110,11 @@ fn read_arguments<'a>(
         at.arguments_left -= 1;
     }
     Ok(Parsed::Array(at.offset))
+}
+
+#[inline(never)]
+fn skip_arguments(input: &[u8], at: Progress, limits: Limits) -> Result<Parsed> {
+    read_arguments(input, at, limits, |_| ())
 }
 
 /// The number, if it is one, on the line from `start`, and where the next line begins.

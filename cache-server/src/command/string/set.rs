@@ -90,7 +90,7 @@ impl<'a> Options<'a> {
 }
 
 impl Condition<'_> {
-    #[inline]
+    #[inline(always)]
     fn holds(self, db: &mut Db, key: &[u8]) -> Result<bool> {
         Ok(match self {
             Self::Always => true,
@@ -113,7 +113,7 @@ enum Order {
 }
 
 /// Stores one string, and logs that with no condition or relative time.
-#[inline]
+#[inline(always)]
 fn store(db: &mut Db, key: &[u8], value: &[u8], ttl: Ttl, order: Order) {
     if matches!(ttl, Ttl::At(deadline) if db.has_come(deadline)) {
         db.delete(key);

@@ -18,7 +18,7 @@ const HOT_MS: i64 = 2000;
 
 impl Db<'_> {
     /// Returns whether the read is served a parked value, in which case it is no miss.
-    #[inline]
+    #[inline(never)]
     pub(in crate::keyspace) fn note_miss(
         &mut self,
         key: &[u8],
@@ -49,7 +49,7 @@ impl Db<'_> {
     /// Declares that a fill was not stored because the key exists, which answers its miss all the same.
     #[inline]
     pub fn forgo_fill(&mut self, key: &[u8]) {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let (id, now) = (self.id(hash), self.now);
         if let Some(post) = self.post_mut(hash) {
             post.ledger.misses.answer(id, now);
@@ -60,7 +60,7 @@ impl Db<'_> {
     /// about to fill that field, or the field may be optional, so it counts as one builder at most.
     #[inline]
     pub fn note_missing_field(&mut self, key: &[u8]) {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let (id, now, db) = (self.id(hash), self.now, self.index);
         if let Some(post) = self.post_mut(hash)
             && post.rules.claim(db, key).rule.is_some()
@@ -118,7 +118,7 @@ impl Db<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::keyspace) fn note_write(
         &mut self,
         key: &[u8],
@@ -126,9 +126,13 @@ impl Db<'_> {
         stroke: Option<Stroke>,
         reach: Reach,
     ) {
-        if self.post(hash).is_none() {
-            return;
+        if self.post(hash).is_some() {
+            self.list_write(key, hash, stroke, reach);
         }
+    }
+
+    #[inline(never)]
+    fn list_write(&mut self, key: &[u8], hash: u64, stroke: Option<Stroke>, reach: Reach) {
         let written = Written {
             db: self.index,
             hash,
@@ -189,7 +193,7 @@ impl Db<'_> {
     }
 
     /// Judges each key once, as the unit has left it.
-    #[inline]
+    #[inline(never)]
     pub(in crate::keyspace) fn judge_writes(&mut self) {
         if self.written.len() > 1 {
             self.written

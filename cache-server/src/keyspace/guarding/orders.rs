@@ -11,10 +11,10 @@ use unstale_schemas::pattern::{Part, Pattern};
 use crate::guard::{Decree, Notice, Post, Rules, Sought, Swap};
 use crate::keyspace::db::{Db, ShortKey};
 use crate::keyspace::entry::Entry;
+use crate::keyspace::lookahead::Lookahead;
 
 /// A wildcard with more candidates than this is reclaimed in the background.
 const MOST_DELETED_AT_ONCE: usize = 4096;
-const MISSES_FETCHED_AHEAD: usize = 4;
 
 impl Db<'_> {
     pub fn is_guarded(&self) -> bool {
@@ -151,19 +151,21 @@ impl Db<'_> {
 
     /// Returns how many spellings of the keys were cached.
     pub fn invalidate(&mut self, keys: &[&[u8]], notice: &Notice) -> usize {
-        let mut deleted = 0;
-        for (index, key) in keys.iter().enumerate() {
-            self.approach(keys, index);
-            if let Some(later) = keys.get(index + MISSES_FETCHED_AHEAD) {
-                self.fetch_misses(self.keyspace.hash(later));
+        let (mut deleted, mut ahead) = (0, Lookahead::default());
+        for keys in keys.chunks(Lookahead::MOST_KEYS) {
+            let hashes = self.locate_keys(keys, &mut ahead);
+            hashes.iter().for_each(|&hash| self.fetch_misses(hash));
+            for (index, (key, hash)) in keys.iter().zip(hashes).enumerate() {
+                ahead.fetch(index + 1);
+                self.remember_hash(key, hash);
+                deleted += self.invalidate_key(key, hash, notice);
             }
-            deleted += self.invalidate_key(key, notice);
         }
+        self.forget_hash();
         deleted
     }
 
-    fn invalidate_key(&mut self, key: &[u8], notice: &Notice) -> usize {
-        let hash = self.keyspace.hash(key);
+    fn invalidate_key(&mut self, key: &[u8], hash: u64, notice: &Notice) -> usize {
         let Some(sought) = self.post(hash).map(|post| self.seek(post, key, hash)) else {
             return 0;
         };
@@ -182,7 +184,7 @@ impl Db<'_> {
     }
 
     fn delete_invalid(&mut self, key: &[u8]) -> bool {
-        let hash = self.keyspace.hash(key);
+        let hash = self.hash(key);
         let existed = self.delete(key);
         self.unpark(key, hash);
         if existed {
