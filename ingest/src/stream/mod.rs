@@ -5,6 +5,7 @@ mod bindings;
 mod consumers;
 mod feed;
 mod progress;
+mod routing;
 mod statements;
 mod xa;
 
@@ -14,7 +15,7 @@ use unstale_schemas::table::TableName;
 
 pub(crate) use self::{
     batch::Batch,
-    feed::{Output, Routing},
+    routing::{Output, Routing},
 };
 use self::{
     bindings::{Binding, Bindings},
