@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// About how much one [`Event::Messages`] holds.
-pub(crate) const BATCH_BYTES: usize = 1 << 20;
+pub(crate) const BATCH_BYTES: usize = 256 << 10;
 
 /// The most that header and body take together: what a stock Kafka broker accepts.
 pub(crate) const MESSAGE_BYTES: usize = 999_000;

@@ -53,8 +53,8 @@ const PRODUCER: &[(&str, &str)] = &[
 const CONSUMER: &[(&str, &str)] = &[
     ("enable.auto.offset.store", "false"),
     ("check.crcs", "true"),
-    ("fetch.max.bytes", "4194304"),
-    ("queued.max.messages.kbytes", "4096"),
+    ("fetch.max.bytes", "1048576"),
+    ("queued.max.messages.kbytes", "1024"),
     ("queued.min.messages", "10000"),
     ("fetch.queue.backoff.ms", "5"),
     ("fetch.error.backoff.ms", "100"),
@@ -127,6 +127,8 @@ impl KafkaOptions {
         let mut config = self.config(CONSUMER);
         config.set("group.id", self.name(topic));
         config.set("auto.offset.reset", "error");
+        // It bounds what is sent. A consumer would only refuse a `fetch.max.bytes` below it.
+        config.remove("message.max.bytes");
         config
     }
 
