@@ -1,7 +1,6 @@
 //! The `unstale` binary: arguments, settings, logs, and the wiring of the other crates.
 
 mod arguments;
-mod bulletin;
 mod census;
 mod commands;
 mod logs;

@@ -72,7 +72,7 @@ fn without_mysql(
     }
 }
 
-/// For a worker, which never talks to MySQL.
+/// For a worker, which knows the tables only from the readers.
 pub fn against_catalog(
     sources: &[String],
     mappings: &Mappings,

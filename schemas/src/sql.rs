@@ -6,7 +6,7 @@
 use std::pin::Pin;
 
 use crate::pattern::Pattern;
-use crate::table::{Column, TableName};
+use crate::table::{Column, TableName, captured};
 use crate::value::ColumnType;
 
 const MAX_QUERY_BYTES: usize = 16 << 10;
@@ -173,7 +173,7 @@ impl Query {
                 Piece::Sql(text) => sql += text,
                 Piece::Value(_) => sql.extend([" ", literals.next().map_or("NULL", |it| it), " "]),
                 Piece::Identifier(name) => {
-                    let text = crate::mapping::captured(captures, name);
+                    let text = captured(captures, name);
                     sql += &text.unwrap_or_default().replace('`', "``");
                 }
             }

@@ -22,6 +22,11 @@ impl TableName {
         }
     }
 
+    /// In lower case.
+    pub fn folded(&self) -> Self {
+        Self::new(self.database.to_lowercase(), self.table.to_lowercase())
+    }
+
     /// Names a source's table in work that is queued.
     pub fn id(&self, source: &str) -> u64 {
         digest(&(source, self))
@@ -87,4 +92,12 @@ pub fn same_name(a: &str, b: &str) -> bool {
         return a.eq_ignore_ascii_case(b);
     }
     a.to_lowercase() == b.to_lowercase()
+}
+
+/// The text that each capture took from a table's name.
+pub type Captures<'a> = Vec<(&'a str, &'a str)>;
+
+pub fn captured<'a>(captures: &[(&str, &'a str)], name: &str) -> Option<&'a str> {
+    let found = captures.iter().find(|(own, _)| same_name(own, name));
+    found.map(|(_, text)| *text)
 }

@@ -24,8 +24,7 @@ pub fn inventories(
 ) -> Vec<Inventory> {
     let inventory = |(source, outlines): (&SourceOptions, &Vec<Outline>)| {
         let tables = outlines.iter().map(|it| &it.table);
-        let mapped =
-            tables.filter(|it| mappings.rules_for(&source.name, &it.name).next().is_some());
+        let mapped = tables.filter(|it| mappings.maps(&source.name, &it.name));
         Inventory {
             source: source.name.clone(),
             tables: mapped.cloned().collect(),

@@ -10,6 +10,7 @@ pub mod claims;
 pub mod compare;
 pub mod evidence;
 pub mod grounds;
+pub mod grouping;
 pub mod inquiry;
 pub mod schema;
 pub mod shape;

@@ -11,9 +11,12 @@ mod pending;
 mod ready;
 mod status;
 mod sweep;
+mod tables;
 mod tail;
 mod warm;
 mod why;
+
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use unstale_cache_server::Config;
@@ -27,30 +30,7 @@ pub use output::is_closed_pipe;
 
 pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
     let load = |needs| Settings::load(&arguments.config, needs);
-    let listening = |needs, Listen { listen }| {
-        load(needs).map(|mut settings| {
-            settings.listen = listen.or(settings.listen);
-            settings
-        })
-    };
-    let serve = async |role, needs: Needs, listen| {
-        let mut settings = listening(needs, listen)?;
-        if settings.foreign.is_some() && role == "ingest" {
-            bail!("with kafka.read, workers read another tool's topics; run `unstale worker`");
-        }
-        if settings.foreign.is_some() && role == "worker" {
-            // It asks the source for definitions. Only `run` serves a cache.
-            settings.sources = load(Needs::SOURCES)?.sources;
-            settings.caches.iter_mut().for_each(|it| it.served = None);
-        }
-        if settings.kafka.is_none() && !(needs.sources && needs.caches) {
-            let file = settings.file.display();
-            bail!(
-                "`unstale {role}` needs a [kafka] section in {file}; without a broker use `unstale run`"
-            );
-        }
-        service::run(role, settings).await
-    };
+    let serve = |role, needs, listen| serve(&arguments.config, role, needs, listen);
     let output = match arguments.json {
         true => Output::Json,
         false => Output::Text,
@@ -90,4 +70,24 @@ pub async fn run(arguments: Arguments, logs: &Logs) -> Result<()> {
         }) => ready::run(Some(address), output).await,
         Command::Ready(_) => ready::run(load(Needs::NEITHER)?.listen, output).await,
     }
+}
+
+async fn serve(file: &Path, role: &str, needs: Needs, Listen { listen }: Listen) -> Result<()> {
+    let mut settings = Settings::load(file, needs)?;
+    settings.listen = listen.or(settings.listen);
+    if settings.foreign.is_some() && role == "ingest" {
+        bail!("with kafka.read, workers read another tool's topics; run `unstale worker`");
+    }
+    if settings.foreign.is_some() && role == "worker" {
+        // It asks the source for definitions. Only `run` serves a cache.
+        settings.sources = Settings::load(file, Needs::SOURCES)?.sources;
+        settings.caches.iter_mut().for_each(|it| it.served = None);
+    }
+    if settings.kafka.is_none() && !(needs.sources && needs.caches) {
+        let file = file.display();
+        bail!(
+            "`unstale {role}` needs a [kafka] section in {file}; without a broker use `unstale run`"
+        );
+    }
+    service::run(role, settings).await
 }

@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
+use unstale_schemas::canal::{Cell, Change, Rows};
 use unstale_schemas::now_ms;
+use unstale_schemas::pattern::printable;
+use unstale_schemas::value::ColumnType;
 
 use crate::logs::one_line;
 
@@ -82,5 +85,39 @@ pub fn ago(time_ms: u64) -> String {
         seconds @ ..120 => format!("{seconds} s ago"),
         seconds @ ..7200 => format!("{} min ago", seconds / 60),
         seconds => format!("{} h ago", seconds / 3600),
+    }
+}
+
+/// As in `UPDATE shop.products id=1 sku=old->new`. An unknown value is `?`.
+pub fn title(rows: &Rows<'_>, row: usize) -> String {
+    let mut new = Vec::new();
+    rows.image(row, &mut new);
+    let mut old = new.clone();
+    if rows.change == Change::Update {
+        rows.revert(row, &mut old);
+    }
+    let mut title = format!("{} {}", rows.change.name(), rows.table.name);
+    for ((column, old), new) in rows.table.columns.iter().zip(old).zip(new) {
+        let show = |cell| value(&column.mysql_type, cell);
+        title += &match old == new {
+            true => format!(" {}={}", column.name, show(new)),
+            false => format!(" {}={}->{}", column.name, show(old), show(new)),
+        };
+    }
+    title
+}
+
+fn value(mysql_type: &str, cell: Cell<'_>) -> String {
+    let mut text = Vec::new();
+    match cell {
+        Cell::Null => "NULL".to_owned(),
+        Cell::Text(value)
+            if ColumnType::parse(mysql_type)
+                .key_text(value, &mut text)
+                .is_some() =>
+        {
+            printable(&text)
+        }
+        _ => "?".to_owned(),
     }
 }

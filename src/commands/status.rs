@@ -10,11 +10,11 @@ use unstale_worker::standing;
 use super::output::{Output, ago, counted};
 use super::pending::attach;
 use super::{dlq, sweep};
-use crate::bulletin::{
+use crate::mapping_files;
+use crate::service::bulletin::{
     Bulletin, CACHE_UP, DELETED, Figures, MAPPINGS_REFUSED, PREFIX, READER_ACTIVE, READER_ROWS,
     RULE_FIGURES, WATERMARK,
 };
-use crate::mapping_files;
 use crate::settings::Settings;
 
 /// A watermark moves once a second, so a few seconds are no delay at all.
@@ -139,13 +139,11 @@ fn cache(name: &str, bulletins: &[Bulletin]) -> Cache {
 
 async fn unfinished(log: &Log) -> Result<BTreeMap<&'static str, u64>> {
     let mut counts = BTreeMap::new();
-    for topic in [Topic::Changes, Topic::Control, Topic::Retry] {
-        for lane in (0..log.partitions(topic)).map(|it| topic.lane(it)) {
-            let done = standing(log, lane).await?.finished_before;
-            let held = log.bounds(lane).await?;
-            *counts.entry(topic.name()).or_default() +=
-                held.end.saturating_sub(done.max(held.start));
-        }
+    for lane in log.lanes(&Topic::WORK) {
+        let done = standing(log, lane).await?.finished_before;
+        let held = log.bounds(lane).await?;
+        let count = held.end.saturating_sub(done.max(held.start));
+        *counts.entry(lane.topic.name()).or_default() += count;
     }
     Ok(counts)
 }

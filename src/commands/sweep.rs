@@ -1,13 +1,12 @@
 //! `unstale sweep`: starts, lists and cancels sweeps of whole tables. The workers carry them out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde_json::json;
-use unstale_schemas::mapping::{Mappings, Mode, TablePattern};
+use unstale_schemas::mapping::{Mappings, Mode};
 use unstale_schemas::now_ms;
-use unstale_schemas::problem::nearest;
 use unstale_schemas::record::{self, Header, Kind, Sweep};
 use unstale_schemas::state::{Swept, cancelled_key};
 use unstale_schemas::table::Table;
@@ -16,6 +15,7 @@ use unstale_worker::standing;
 
 use super::output::{Output, ago, counted};
 use super::pending::{attach, unfinished_messages};
+use super::tables;
 use crate::arguments::{SweepArguments, SweepCommand, SweepStart};
 use crate::settings::Settings;
 use crate::{mapping_files, verify};
@@ -94,34 +94,19 @@ fn choose(
     for source in &settings.source_names {
         if request.source.as_ref().is_none_or(|only| only == source) {
             let tables = verify::catalog(Some(log), source)?.tables.into_iter();
-            let mapped = tables.filter(|it| mappings.rules_for(source, &it.name).next().is_some());
+            let mapped = tables.filter(|it| mappings.maps(source, &it.name));
             known.extend(mapped.map(|table| (source.clone(), table)));
         }
     }
     if known.is_empty() {
         bail!("no reader has recorded a mapped table yet; start the pipeline first");
     }
-    if request.all {
-        return Ok(known);
-    }
-    let mut chosen = BTreeSet::new();
-    for text in &request.tables {
-        let pattern = TablePattern::parse(text).map_err(|error| anyhow!("`{text}`: {error}"))?;
-        let matches = |index: &usize| pattern.captures(&known[*index].1.name).is_some();
-        let found: Vec<_> = (0..known.len()).filter(matches).collect();
-        if found.is_empty() {
-            let names: Vec<_> = known.iter().map(|it| it.1.name.to_string()).collect();
-            match nearest(text, names.iter().map(String::as_str)) {
-                Some(name) => bail!("no mapped table matches `{text}`; did you mean `{name}`?"),
-                None => bail!("no mapped table matches `{text}`; `unstale check` lists them"),
-            }
-        }
-        chosen.extend(found);
-    }
-    Ok(chosen
-        .into_iter()
-        .map(|index| known[index].clone())
-        .collect())
+    let names = Vec::from_iter(known.iter().map(|(_, table)| &table.name));
+    let hint = "`unstale check` lists them";
+    let patterns = tables::patterns(&request.tables, &names, "mapped table", hint)?;
+    let is_named = |table: &Table| patterns.iter().any(|it| it.captures(&table.name).is_some());
+    known.retain(|(_, table)| request.all || is_named(table));
+    Ok(known)
 }
 
 /// By id. A sweep is sent again when a slow replica catches up, and counts once.

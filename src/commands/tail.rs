@@ -1,5 +1,6 @@
 //! `unstale tail`: readers on a throw-away log, whose plans are printed and not carried out.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -9,17 +10,16 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use unstale_ingest::{Columns, Foreign, Metrics, Queries, Reader, SourceOptions, Start};
-use unstale_schemas::canal::{Cell, Change, Rows};
+use unstale_schemas::canal::Rows;
 use unstale_schemas::mapping::{Mappings, Mode, Rule};
 use unstale_schemas::pattern::printable;
 use unstale_schemas::plan::{Order, Planner, Reach, Sink};
 use unstale_schemas::record::{Header, Kind, Sweep};
 use unstale_schemas::state::catalog_key;
-use unstale_schemas::value::ColumnType;
 use unstale_transport::{Event, Log, Message, Topic};
 use unstale_worker::Lookups;
 
-use super::output::Output;
+use super::output::{Output, title};
 use crate::mapping_files;
 use crate::settings::Settings;
 use crate::signals::Termination;
@@ -55,33 +55,19 @@ pub async fn run(
         if only.as_ref().is_some_and(|name| *name != source.name) {
             continue;
         }
-        // The running reader's server id is left out, or MySQL would cut that reader off.
-        let options = SourceOptions {
-            failover: source.failover.clone(),
-            tls: source.tls.clone(),
-            start: start.clone(),
-            columns: Columns::Mapped,
-            foreign: source.foreign.clone().map(|foreign| Foreign {
-                only_observes: true,
-                ..foreign
-            }),
-            ..SourceOptions::new(&source.name, source.server.clone(), scratch.path())
-        };
+        let options = observing(source, &start, scratch.path());
         let reader = Reader::new(options, log.clone(), watched.clone(), &metrics);
         tokio::spawn(announce(source.name.clone(), reader.readiness()));
         tasks.spawn(async move { Ok(reader.run(CancellationToken::new()).await?) });
     }
-    let names_sources = settings.sources.len() > 1;
-    tasks.spawn(
-        Printer {
-            log,
-            mappings,
-            lookups: Lookups::new(Arc::new(Queries::new(&settings.sources))),
-            names_sources,
-            output,
-        }
-        .run(),
-    );
+    let printer = Printer {
+        log,
+        mappings,
+        lookups: Lookups::new(Arc::new(Queries::new(&settings.sources))),
+        names_sources: settings.sources.len() > 1,
+        output,
+    };
+    tasks.spawn(printer.run());
 
     let outcome = tokio::select! {
         Some(ended) = tasks.join_next() => ended?,
@@ -89,6 +75,21 @@ pub async fn run(
     };
     tasks.shutdown().await;
     outcome
+}
+
+/// The running reader's server id is left out, or MySQL would cut that reader off.
+fn observing(source: &SourceOptions, start: &Start, scratch: &Path) -> SourceOptions {
+    SourceOptions {
+        failover: source.failover.clone(),
+        tls: source.tls.clone(),
+        start: start.clone(),
+        columns: Columns::Mapped,
+        foreign: source.foreign.clone().map(|foreign| Foreign {
+            only_observes: true,
+            ..foreign
+        }),
+        ..SourceOptions::new(&source.name, source.server.clone(), scratch)
+    }
 }
 
 async fn announce(source: String, mut readiness: watch::Receiver<Result<(), String>>) {
@@ -159,40 +160,6 @@ impl Printer {
             self.give(&header, &title(&rows, row), plan)?;
         }
         Ok(())
-    }
-}
-
-/// As in `UPDATE shop.products id=1 sku=old->new`. An unknown value is `?`.
-pub fn title(rows: &Rows<'_>, row: usize) -> String {
-    let mut new = Vec::new();
-    rows.image(row, &mut new);
-    let mut old = new.clone();
-    if rows.change == Change::Update {
-        rows.revert(row, &mut old);
-    }
-    let mut title = format!("{} {}", rows.change.name(), rows.table.name);
-    for ((column, old), new) in rows.table.columns.iter().zip(old).zip(new) {
-        let show = |cell| value(&column.mysql_type, cell);
-        title += &match old == new {
-            true => format!(" {}={}", column.name, show(new)),
-            false => format!(" {}={}->{}", column.name, show(old), show(new)),
-        };
-    }
-    title
-}
-
-fn value(mysql_type: &str, cell: Cell<'_>) -> String {
-    let mut text = Vec::new();
-    match cell {
-        Cell::Null => "NULL".to_owned(),
-        Cell::Text(value)
-            if ColumnType::parse(mysql_type)
-                .key_text(value, &mut text)
-                .is_some() =>
-        {
-            printable(&text)
-        }
-        _ => "?".to_owned(),
     }
 }
 

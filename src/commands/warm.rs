@@ -7,12 +7,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tracing::warn;
 use unstale_ingest::inspect;
 use unstale_schemas::mapping::{Inventory, Mappings, Rule, TablePattern};
-use unstale_schemas::problem::nearest;
 use unstale_schemas::table::TableName;
 use unstale_transport::Log;
 use unstale_worker::{Tally, Warm, probe};
 
 use super::output::{Output, counted};
+use super::tables;
 use crate::arguments::WarmArguments;
 use crate::logs::one_line;
 use crate::mapping_files::{self, Problems};
@@ -95,19 +95,8 @@ fn choose(
         };
         copied.extend(tables.iter().map(|table| &table.name).filter(is_copied));
     }
-    let pattern = |text: &String| {
-        let pattern = TablePattern::parse(text).map_err(|error| anyhow!("`{text}`: {error}"))?;
-        if copied.iter().any(|name| pattern.captures(name).is_some()) {
-            return Ok(pattern);
-        }
-        let names = Vec::from_iter(copied.iter().map(ToString::to_string));
-        let near = nearest(text, names.iter().map(String::as_str));
-        let mend = near.map_or("`unstale check` lists the rules".into(), |it| {
-            format!("did you mean `{it}`?")
-        });
-        bail!("no table with a live mirror or filter matches `{text}`; {mend}")
-    };
-    texts.iter().map(pattern).collect()
+    let kind = "table with a live mirror or filter";
+    tables::patterns(texts, &copied, kind, "`unstale check` lists the rules")
 }
 
 fn report(rule: &Rule, cache: &str, tally: &Tally, started: Instant, output: Output) -> Result<()> {

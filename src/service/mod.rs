@@ -1,5 +1,6 @@
 //! `run`, `ingest` and `worker`: processes that go on until they are told to stop.
 
+pub mod bulletin;
 mod http;
 mod poster;
 mod reload;

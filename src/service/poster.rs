@@ -9,8 +9,8 @@ use tracing::debug;
 use unstale_schemas::now_ms;
 use unstale_transport::{Log, Store};
 
+use super::bulletin::{Bulletin, PREFIX};
 use super::status::Status;
-use crate::bulletin::{Bulletin, PREFIX};
 
 const INTERVAL_MS: u64 = 2000;
 /// A process with thousands of rules has a long page of metrics, and reads it less often.

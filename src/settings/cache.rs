@@ -13,6 +13,7 @@ use unstale_worker::{CacheOptions, CacheTls, KeyHash, Ring, Shard, Topology};
 use url::Url;
 
 use super::document::Document;
+use super::tls::{Pems, TlsText};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,14 +46,6 @@ struct KetamaText {
     #[serde(default)]
     hash: KeyHash,
     hash_tag: Option<Spanned<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TlsText {
-    ca: Option<Spanned<String>>,
-    cert: Option<Spanned<String>>,
-    key: Option<Spanned<String>>,
 }
 
 #[derive(Clone)]
@@ -129,17 +122,10 @@ impl CacheText {
                 "TLS settings need a URL that starts with rediss://",
             )?;
         }
-        let read = |path: &Option<Spanned<String>>| {
-            let text = path.as_ref().map(|path| document.read(path)).transpose();
-            text.map(|text| text.map(String::into_bytes))
-        };
-        let TlsText { ca, cert, key } = section.get_ref();
-        if cert.is_some() != key.is_some() {
-            document.refuse(&self.tls, "`cert` and `key` go together")?;
-        }
+        let Pems { ca, identity } = Pems::read(section, document)?;
         Ok(CacheTls {
-            ca: read(ca)?,
-            identity: read(cert)?.zip(read(key)?),
+            ca: ca.map(Vec::from),
+            identity: identity.map(|(cert, key)| (cert.into(), key.into())),
         })
     }
 

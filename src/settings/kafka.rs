@@ -10,6 +10,7 @@ use unstale_schemas::foreign::Format;
 use unstale_transport::{ForeignTopics, KafkaOptions};
 
 use super::document::Document;
+use super::tls::{Pems, TlsText};
 use super::values::parse_name;
 
 #[derive(Deserialize)]
@@ -31,14 +32,6 @@ pub struct KafkaText {
     tls: Option<Spanned<TlsText>>,
     #[serde(default)]
     settings: BTreeMap<String, Spanned<Value>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TlsText {
-    ca: Option<Spanned<String>>,
-    cert: Option<Spanned<String>>,
-    key: Option<Spanned<String>>,
 }
 
 type Native = BTreeMap<String, String>;
@@ -142,18 +135,14 @@ impl KafkaText {
                 }
             }
         }
-        if let Some(TlsText { ca, cert, key }) = self.tls.as_ref().map(Spanned::get_ref) {
-            if cert.is_some() != key.is_some() {
-                document.refuse(&self.tls, "`cert` and `key` go together")?;
+        if let Some(section) = &self.tls {
+            let Pems { ca, identity } = Pems::read(section, document)?;
+            if let Some(ca) = ca {
+                set("ssl.ca.pem", ca);
             }
-            for (name, path) in [
-                ("ssl.ca.pem", ca),
-                ("ssl.certificate.pem", cert),
-                ("ssl.key.pem", key),
-            ] {
-                if let Some(path) = path {
-                    set(name, document.read(path)?);
-                }
+            if let Some((cert, key)) = identity {
+                set("ssl.certificate.pem", cert);
+                set("ssl.key.pem", key);
             }
         }
         match (self.user.is_some(), self.tls.is_some()) {

@@ -6,6 +6,7 @@ mod kafka;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};

@@ -7,9 +7,9 @@ use anyhow::Result;
 use serde::Deserialize;
 use toml::Spanned;
 use unstale_ingest::{Columns, Server, SourceOptions, Tls};
+use unstale_schemas::duration::parse_duration;
 
 use super::document::Document;
-use unstale_schemas::duration::parse_duration;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,6 +1,7 @@
 //! This process's copy of the store, which either kind of log keeps up to date.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -22,6 +23,16 @@ pub(crate) fn change<T: Serialize>(key: &str, value: &T) -> Result<Change> {
 }
 
 type Map = BTreeMap<String, Box<RawValue>>;
+
+/// The entries whose keys start with `prefix`.
+pub(crate) fn under<'a>(
+    map: &'a Map,
+    prefix: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a RawValue)> {
+    let later = map.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+    let entries = later.map(|(key, value)| (key, &**value));
+    entries.take_while(move |(key, _)| key.starts_with(prefix))
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Entries(Arc<RwLock<Map>>);

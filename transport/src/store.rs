@@ -1,7 +1,6 @@
 //! A small durable map that every process of a deployment follows.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Bound;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -9,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::blocking::blocking;
-use crate::entries::{Change, Entries, change};
+use crate::entries::{Change, Entries, change, under};
 use crate::kafka::KafkaStore;
 use crate::local::LocalStore;
 use crate::{Error, Result};
@@ -33,20 +32,15 @@ impl Store {
 
     /// The entries whose keys start with `prefix`, in order of key.
     pub fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>> {
-        self.entries()
-            .read()
-            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
-            .take_while(|(key, _)| key.starts_with(prefix))
-            .map(|(key, value)| Ok((key.clone(), decode(key, value)?)))
-            .collect()
+        let entries = self.entries().read();
+        let entry = |(key, value): (&String, &RawValue)| Ok((key.clone(), decode(key, value)?));
+        under(&entries, prefix).map(entry).collect()
     }
 
     /// Changes whenever what [`list`](Self::list) would give does, and costs much less.
     pub fn fingerprint(&self, prefix: &str) -> u64 {
         let mut hasher = DefaultHasher::new();
-        let entries = self.entries().read();
-        let later = entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        for (key, value) in later.take_while(|(key, _)| key.starts_with(prefix)) {
+        for (key, value) in under(&self.entries().read(), prefix) {
             (key, value.get()).hash(&mut hasher);
         }
         hasher.finish()

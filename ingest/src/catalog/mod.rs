@@ -103,8 +103,7 @@ impl Catalog {
     }
 
     pub fn is_mapped(&self, name: &TableName) -> bool {
-        let mut rules = self.mappings.rules_for(self.context.source(), name);
-        rules.next().is_some()
+        self.mappings.maps(self.context.source(), name)
     }
 
     pub fn entry(&self, name: &TableName) -> Option<&Entry> {

@@ -12,7 +12,7 @@ use unstale_schemas::{
 use super::{Catalog, Entry, Reason, ddl::impacts};
 use crate::{
     error::Result,
-    mysql::{Lookup, folded},
+    mysql::Lookup,
     statement::{Action, Statement, TableChange},
 };
 
@@ -123,7 +123,7 @@ impl Catalog {
 
     /// A statement's spelling of a name need not be the server's.
     fn spelt(&self, name: TableName) -> TableName {
-        let lower = folded(name.clone(), true);
+        let lower = name.folded();
         match !self.entries.contains_key(&name) && self.entries.contains_key(&lower) {
             true => lower,
             false => name,

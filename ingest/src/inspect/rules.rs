@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use unstale_schemas::{
-    mapping::{Captures, Form, Mappings, Rule},
+    mapping::{Form, Mappings, Rule},
     sql::qualified,
-    table::{TableName, same_name},
+    table::{Captures, TableName, same_name},
 };
 
 use crate::{

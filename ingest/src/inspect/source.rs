@@ -43,7 +43,7 @@ pub async fn inspect(
         first_position(&mut server, &options.start).await?;
     }
 
-    let is_mapped = |name: &TableName| mappings.interest(source, name).is_some();
+    let is_mapped = |name: &TableName| mappings.maps(source, name);
     let names = server.table_names().await?;
     let known = known.into_iter().map(|(_, table)| table.name);
     let mapped = names.iter().cloned().chain(known).filter(is_mapped);

@@ -183,7 +183,7 @@ async fn ask(
 ) -> Result<Answer> {
     let mut server = Endpoint::connect_to_primary(&context.options).await?;
     if let Some(mappings) = mappings {
-        let is_mapped = |name: &TableName| mappings.interest(context.source(), name).is_some();
+        let is_mapped = |name: &TableName| mappings.maps(context.source(), name);
         names.extend(server.table_names().await?.into_iter().filter(is_mapped));
     }
     let family = server.family(names, |_| false).await?;

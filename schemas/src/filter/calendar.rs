@@ -3,7 +3,6 @@
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-use super::FilterError;
 use crate::pattern::{ByteSet, Part};
 use crate::value::digit_groups;
 
@@ -53,13 +52,14 @@ impl DateFormat {
         SPECIFIERS.map(|(name, _)| name).join(" ")
     }
 
-    pub fn parse(text: &str) -> Result<Self, FilterError> {
+    /// Fails with a specifier that it does not know.
+    pub fn parse(text: &str) -> Result<Self, String> {
         let (mut shape, mut rest) = (Vec::new(), text);
         while let Some(at) = rest.find('%') {
             shape.push(Part::Literal(rest[..at].into()));
             rest = &rest[at..];
             let known = SPECIFIERS.iter().find(|(name, _)| rest.starts_with(name));
-            let unknown = || FilterError::Specifier(rest.chars().take(2).collect());
+            let unknown = || String::from_iter(rest.chars().take(2));
             let (name, prints) = known.ok_or_else(unknown)?;
             shape.extend(match prints {
                 Prints::Groups(layout) => digit_groups(layout),

@@ -4,8 +4,6 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
-use super::State;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Step {
     Member(String),
@@ -36,9 +34,9 @@ impl JsonPath {
         Some(Self(steps))
     }
 
-    /// A string comes without its quotes, and anything else as the document spells it.
-    pub fn follow(&self, document: &[u8]) -> Result<Vec<u8>, State> {
-        let mut value: &RawValue = serde_json::from_slice(document).map_err(|_| State::Unknown)?;
+    /// A string comes without its quotes, and anything else as the document spells it. A null is
+    /// the same as no value.
+    pub fn follow(&self, mut value: &RawValue) -> Option<Vec<u8>> {
         for step in &self.0 {
             let inner = match step {
                 Step::Member(name) => serde_json::from_str::<HashMap<String, _>>(value.get())
@@ -46,11 +44,11 @@ impl JsonPath {
                 Step::Element(index) => serde_json::from_str::<Vec<_>>(value.get())
                     .map(|elements| elements.get(*index).copied()),
             };
-            value = inner.ok().flatten().ok_or(State::Null)?;
+            value = inner.ok()??;
         }
         match value.get() {
-            "null" => Err(State::Null),
-            text => Ok(serde_json::from_str::<String>(text).map_or(text.into(), Vec::from)),
+            "null" => None,
+            text => Some(serde_json::from_str::<String>(text).map_or(text.into(), Vec::from)),
         }
     }
 }

@@ -136,7 +136,10 @@ impl Filter {
                 value.make_ascii_lowercase();
                 return State::Known;
             }
-            Self::Json(path) => path.follow(value),
+            Self::Json(path) => match serde_json::from_slice(value) {
+                Ok(document) => path.follow(document).ok_or(State::Null),
+                Err(_) => Err(State::Unknown),
+            },
             _ => self.transform(value).ok_or(State::Unknown),
         };
         text.truncate(start);
@@ -200,7 +203,7 @@ impl Filter {
                 number if number.parse::<f64>().ok()? == 0.0 => no.as_str().into(),
                 _ => yes.as_str().into(),
             },
-            Self::Json(path) => path.follow(value).ok()?,
+            Self::Json(path) => path.follow(serde_json::from_slice(value).ok()?)?,
             Self::JavaString => java::string(text?)?,
             Self::JavaNumber(class) => class.serialize(text?.parse().ok()?)?,
         })

@@ -149,9 +149,10 @@ impl Filter {
         let usage = usages.find(|usage| name_of(usage).eq_ignore_ascii_case(given));
         let usage = usage.ok_or_else(|| FilterError::Unknown(given.to_owned()))?;
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        let date = |format| DateFormat::parse(format).map_err(FilterError::Specifier);
         match (name_of(usage), arguments.as_slice()) {
-            ("date", []) => DateFormat::parse("%F").map(Self::Date),
-            ("date", [format]) => DateFormat::parse(format).map(Self::Date),
+            ("date", []) => date("%F").map(Self::Date),
+            ("date", [format]) => date(format).map(Self::Date),
             ("tz", [name]) => zone(name).map(Self::Zone),
             (name, arguments) => {
                 Self::simple(name, arguments).ok_or(FilterError::Arguments(name.into(), usage))

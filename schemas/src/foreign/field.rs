@@ -152,11 +152,7 @@ impl Field {
 
     fn has_shape(&self, text: &str) -> bool {
         let mut key = Vec::new();
-        let shape = self.shape.get_or_init(|| {
-            let mut shape = Pattern::default();
-            shape.extend(self.column_type.shape(&[]));
-            shape
-        });
+        let shape = (self.shape).get_or_init(|| Pattern::from_iter(self.column_type.shape(&[])));
         // `information_schema` shows `?` in place of a label's character above U+FFFF.
         let has_labels = matches!(self.column_type, ColumnType::Enum(_) | ColumnType::Set(_));
         self.column_type.key_text(text, &mut key).is_some()

@@ -5,8 +5,10 @@ mod compiler;
 mod condition;
 mod lookup;
 mod mirror;
+mod published;
 mod rivals;
 mod rule;
+mod rule_text;
 mod table_pattern;
 mod verify;
 
@@ -16,16 +18,16 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::problem::{Problem, SourceFile};
-use crate::state::Published;
-use crate::table::{TableName, same_name};
+use crate::table::{Captures, TableName};
 use crate::template::Wrapping;
 pub use action::{Action, Bloom};
 pub use condition::Test;
 pub use lookup::{Lookup, NoRow};
 pub use mirror::{Form, Mirror};
-use rule::{Condition, RuleText};
+use rule::Condition;
 pub use rule::{Mode, Rule};
-pub use table_pattern::{Captures, TablePattern, captured};
+use rule_text::RuleText;
+pub use table_pattern::TablePattern;
 pub use verify::Inventory;
 
 #[derive(Deserialize)]
@@ -85,7 +87,7 @@ impl Mappings {
                 }
             }
         }
-        problems.extend(rivals::problems(&mappings));
+        problems.extend(rivals::problems(&mappings.rules));
         if problems.is_empty() {
             Ok(mappings)
         } else {
@@ -97,7 +99,7 @@ impl Mappings {
         match rule.table.get_ref().literal() {
             Some(name) => self
                 .named
-                .entry(folded(&name))
+                .entry(name.folded())
                 .or_default()
                 .push(rule.index),
             None => self.patterned.push(rule.index),
@@ -135,13 +137,17 @@ impl Mappings {
         source: &'a str,
         table: &'a TableName,
     ) -> impl Iterator<Item = (&'a Rule, Captures<'a>)> {
-        let named = self.named.get(&folded(table)).into_iter().flatten();
+        let named = self.named.get(&table.folded()).into_iter().flatten();
         let rules = named
             .chain(&self.patterned)
             .map(|&index| &self.rules[index]);
         rules
             .filter(|rule| rule.reads(source))
             .filter_map(|rule| Some((rule, rule.table.get_ref().captures(table)?)))
+    }
+
+    pub fn maps(&self, source: &str, table: &TableName) -> bool {
+        self.rules_for(source, table).next().is_some()
     }
 
     /// `None` when no rule maps the table.
@@ -157,7 +163,7 @@ impl Mappings {
             interest.needs_changed |= rule.bloom().is_some();
             interest.is_copied |= rule.copy().is_some();
             interest.copies_all_columns |= rule.mirror().is_some_and(Mirror::copies_all_columns);
-            for (column, _) in rule.key_columns().filter(|(it, _)| !rule.looks_up(it)) {
+            for column in rule.inputs.iter().filter(|it| !rule.looks_up(it)) {
                 let stops = interest
                     .columns
                     .entry(column.name.to_lowercase())
@@ -169,74 +175,4 @@ impl Mappings {
         }
         interest
     }
-
-    /// Whether some rule could map a table of this database.
-    pub fn may_map_database(&self, source: &str, database: &str) -> bool {
-        let mut rules = self.rules.iter().filter(|rule| rule.reads(source));
-        rules.any(|rule| rule.table.get_ref().matches_database(database))
-    }
-
-    /// What a reader with these mappings publishes.
-    pub fn published(&self, source: &str, all_columns: bool) -> Published {
-        let mut tables = BTreeMap::<String, Vec<String>>::new();
-        for rule in self.rules.iter().filter(|rule| rule.reads(source)) {
-            let columns = tables
-                .entry(rule.table.get_ref().as_str().to_lowercase())
-                .or_default();
-            columns.extend(
-                rule.key_columns()
-                    .map(|(column, _)| column.name.to_lowercase()),
-            );
-            columns.sort_unstable();
-            columns.dedup();
-        }
-        Published {
-            tables,
-            all_columns,
-        }
-    }
-
-    /// Describes each table and column that these mappings need and a reader does not publish.
-    pub fn unpublished(&self, source: &str, published: &Published) -> Vec<String> {
-        let patterns: Vec<_> = (published.tables.iter())
-            .filter_map(|(text, columns)| Some((TablePattern::parse(text).ok()?, columns)))
-            .filter(|(pattern, _)| pattern.literal().is_none())
-            .collect();
-        let mut missing = Vec::new();
-        for rule in self.rules.iter().filter(|rule| rule.reads(source)) {
-            let table = rule.table.get_ref();
-            let mut lists = Vec::from_iter(published.tables.get(&table.as_str().to_lowercase()));
-            if let Some(name) = table.literal() {
-                let wider = patterns
-                    .iter()
-                    .filter(|(pattern, _)| pattern.captures(&name).is_some());
-                lists.extend(wider.map(|(_, columns)| *columns));
-            }
-            let is_published = |name: &str| {
-                published.all_columns
-                    || lists
-                        .iter()
-                        .copied()
-                        .flatten()
-                        .any(|it| same_name(it, name))
-            };
-            if lists.is_empty() {
-                missing.push(format!("table {}", table.as_str()));
-                continue;
-            }
-            let absent = rule
-                .key_columns()
-                .filter(|(column, _)| !is_published(&column.name));
-            missing.extend(
-                absent.map(|(column, _)| format!("column {}.{}", table.as_str(), column.name)),
-            );
-        }
-        missing.sort_unstable();
-        missing.dedup();
-        missing
-    }
-}
-
-fn folded(name: &TableName) -> TableName {
-    TableName::new(name.database.to_lowercase(), name.table.to_lowercase())
 }

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use super::compiler::Template;
-use super::{Mappings, Mode, Rule};
+use super::rule::{Mode, Rule};
 use crate::pattern::{Part, Pattern};
 use crate::problem::Problem;
 
-pub(super) fn problems(mappings: &Mappings) -> Vec<Problem> {
+pub(super) fn problems(rules: &[Rule]) -> Vec<Problem> {
     let outline = |template: &Template| template.get_ref().pattern(|_| vec![Part::ANYTHING]);
     let mut by_key = HashMap::<Pattern, Vec<(&Rule, Option<Pattern>)>>::new();
     let mut problems = Vec::new();
-    for (rule, copy) in mappings.copying().filter_map(|it| Some((it, it.copy()?))) {
+    let live = || rules.iter().filter(|it| it.mode == Mode::Live);
+    for (rule, copy) in live().filter_map(|it| Some((it, it.copy()?))) {
         let (key, member) = copy.templates();
         let member = member.filter(|_| rule.mirror().is_some()).map(outline);
         let earlier = by_key.entry(outline(key)).or_default();
@@ -28,7 +29,7 @@ pub(super) fn problems(mappings: &Mappings) -> Vec<Problem> {
             None => earlier.push((rule, member)),
         }
     }
-    for rule in mappings.rules.iter().filter(|it| it.mode == Mode::Live) {
+    for rule in live() {
         for template in rule.templates.iter().filter(|_| !by_key.is_empty()) {
             let mut keepers = by_key.get(&outline(template)).into_iter().flatten();
             let keeper = keepers.find(|(other, _)| share_a_database(rule, other));

@@ -1,6 +1,6 @@
 //! The `table` of a rule: `shop.products`, or `tenant_{tenant}.orders_{shard:int}`.
 
-use crate::table::{TableName, same_name};
+use crate::table::{Captures, TableName, same_name};
 
 /// Keeps matching quick whatever the names are.
 const MAX_GAPS: usize = 4;
@@ -31,14 +31,6 @@ pub struct TablePattern {
     text: String,
     database: Vec<Piece>,
     table: Vec<Piece>,
-}
-
-/// The text that each capture took from a table's name.
-pub type Captures<'a> = Vec<(&'a str, &'a str)>;
-
-pub fn captured<'a>(captures: &[(&str, &'a str)], name: &str) -> Option<&'a str> {
-    let found = captures.iter().find(|(own, _)| same_name(own, name));
-    found.map(|(_, text)| *text)
 }
 
 impl TablePattern {
@@ -97,10 +89,6 @@ impl TablePattern {
         let matched = match_half(&self.database, &name.database, &mut captures)
             && match_half(&self.table, &name.table, &mut captures);
         matched.then_some(captures)
-    }
-
-    pub fn matches_database(&self, database: &str) -> bool {
-        match_half(&self.database, database, &mut Vec::new())
     }
 }
 

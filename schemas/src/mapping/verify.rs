@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use toml::Spanned;
 
-use super::{Condition, Mappings, Rule};
+use super::Mappings;
+use super::rule::{Condition, Rule};
 use crate::problem::Problem;
 use crate::table::{Table, TableName};
 use crate::value::ColumnType;
@@ -48,10 +49,10 @@ impl Mappings {
         source: &str,
         known: impl Iterator<Item = &'a TableName>,
     ) -> Vec<TableName> {
-        let known: HashSet<TableName> = known.map(super::folded).collect();
+        let known: HashSet<TableName> = known.map(TableName::folded).collect();
         let rules = self.rules.iter().filter(|rule| rule.reads(source));
         let named = rules.filter_map(|rule| rule.table.get_ref().literal());
-        (named.filter(|name| !known.contains(&super::folded(name)))).collect()
+        (named.filter(|name| !known.contains(&name.folded()))).collect()
     }
 
     /// Finds missing tables and columns, given the inventory of every source.
@@ -125,9 +126,9 @@ fn column_problem(rule: &Rule, table: &Table) -> Option<Problem> {
     // A lookup that no server has answered yet may give any name.
     let selected = rule.lookup.as_ref().map(|lookup| lookup.columns());
     let is_open = matches!(selected, Some(None));
-    let mut used: Vec<_> = (rule.key_columns())
-        .filter(|(input, _)| !(rule.looks_up(input) || is_open && input.is_templated))
-        .map(|(input, span)| (&input.name, span))
+    let mut used: Vec<_> = (rule.inputs.iter())
+        .filter(|input| !(rule.looks_up(input) || is_open && input.is_templated))
+        .map(|input| (&input.name, input.span.clone()))
         .collect();
     let copied = rule.mirror().into_iter().flat_map(|mirror| &mirror.columns);
     used.extend(

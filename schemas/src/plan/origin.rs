@@ -2,9 +2,9 @@
 
 use crate::canal::Cell;
 use crate::filter::State;
-use crate::mapping::{Captures, Rule, Test, captured};
+use crate::mapping::{Rule, Test};
 use crate::sql::{self, Value};
-use crate::table::{Column, Table, same_name};
+use crate::table::{Captures, Column, Table, captured, same_name};
 use crate::value::ColumnType;
 
 /// One image of a row, and what a query gave for it if that is known.

@@ -6,11 +6,11 @@ mod pages;
 
 use std::collections::BTreeSet;
 
-use crate::mapping::{Action, Captures, Rule};
+use crate::mapping::{Action, Rule};
 use crate::plan::bound::Bound;
 use crate::plan::origin::{Gate, Image, Names, Origin};
 use crate::sql::{Value, qualified, quoted};
-use crate::table::{Column, Table};
+use crate::table::{Captures, Column, Table};
 use crate::template::Placeholder;
 pub use content::{Command, removal};
 pub use pages::{Pages, Place};

@@ -23,9 +23,10 @@ use crate::census::claims::{Claims, Place};
 use crate::census::evidence::Strength;
 use crate::census::inquiry::Inquiry;
 use crate::census::schema::{Schema, Subject};
+use crate::census::shape::Shape;
 use crate::census::value::Content;
 use crate::census::words::plain;
-use crate::census::{grounds, shape};
+use crate::census::{grounds, grouping};
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
 use report::{Label, Report};
@@ -169,7 +170,7 @@ impl<'a> Audit<'a> {
                 self.examine(cases.collect()).await?;
             }
             let schema = self.inquiry.schema;
-            for shape in shape::group(strays, |word| schema.is_name(word)) {
+            for shape in grouping::group(strays, |word| schema.is_name(word)) {
                 if shape.state_word().is_none() {
                     self.examine_strays(sampler, place, &shape).await?;
                 }
@@ -199,7 +200,7 @@ impl<'a> Audit<'a> {
         &mut self,
         sampler: &'a Sampler,
         place: Place<'_>,
-        shape: &shape::Shape<'_>,
+        shape: &Shape<'_>,
     ) -> Result<()> {
         let mut ties = self.inquiry.examine(sampler, place.db, shape).await?.ties;
         ties.retain(|tie| tie.strength >= Strength::Named && tie.anchor.is_unique);

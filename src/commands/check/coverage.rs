@@ -4,90 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use unstale_schemas::mapping::{Action, Inventory, Mappings, Mode};
 use unstale_worker::{CacheError, CacheOptions, Sample, Sampler};
 
+use super::findings::{Claimed, Count, Coverage, RuleCoverage, Sampled, Uncovered};
 use crate::census::claims::{Claims, Place, Treatment};
-use crate::census::{shape, words};
-use crate::commands::output::counted;
+use crate::census::{grouping, words};
 
-const FEW: usize = 10;
 const SAMPLING_TIME: Duration = Duration::from_secs(2);
-
-#[derive(Default, Serialize)]
-pub struct Coverage {
-    samples: Vec<Sampled>,
-    rules: Vec<RuleCoverage>,
-    /// The commonest first.
-    uncovered: Vec<Uncovered>,
-    /// Uncovered keys that are left out of that list.
-    lone_keys: usize,
-    warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Sampled {
-    cache: String,
-    db: u32,
-    seen: u64,
-    total: u64,
-}
-
-#[derive(Serialize)]
-struct RuleCoverage {
-    name: String,
-    location: String,
-    is_shadow: bool,
-    tables: BTreeSet<String>,
-    claims: Vec<Claimed>,
-    keeps: Vec<String>,
-    /// Those that it publishes to.
-    channels: Vec<String>,
-    /// How many keys a sweep would delete. `None` when no key was sampled where the rule reaches.
-    sweep_reach: Option<Count>,
-    /// About how long the scan takes that a wildcard or a sweep needs. `None` if they need none.
-    scan_ms: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct Claimed {
-    pattern: String,
-    treatment: Treatment,
-    has_wildcard: bool,
-    keys: Count,
-}
-
-#[derive(Serialize)]
-struct Uncovered {
-    cache: String,
-    db: u32,
-    shape: String,
-    keys: Count,
-}
-
-#[derive(Clone, Copy, Default, Serialize)]
-struct Count {
-    sampled: u64,
-    /// In the whole cache.
-    estimated: u64,
-}
-
-impl Count {
-    fn add(&mut self, keys: usize, sample: &Sample) {
-        self.sampled += keys as u64;
-        self.estimated += keys as u64 * sample.total / sample.seen.max(1);
-    }
-
-    fn text(self) -> String {
-        let about = if self.estimated == self.sampled {
-            ""
-        } else {
-            "about "
-        };
-        format!("{about}{}", counted(self.estimated as usize, "key"))
-    }
-}
 
 /// What is known of each claim while the samples are gone through.
 #[derive(Clone, Default)]
@@ -231,7 +155,7 @@ impl Coverage {
             total: sample.total,
         });
         let is_name = |word: &[u8]| names.contains(&words::stem(&String::from_utf8_lossy(word)));
-        for shape in shape::group(keys, is_name) {
+        for shape in grouping::group(keys, is_name) {
             let mut keys = Count::default();
             keys.add(shape.members.len(), sample);
             self.uncovered.push(Uncovered {
@@ -284,98 +208,6 @@ impl Coverage {
             }
         }
     }
-
-    pub fn lines(&self, lists_all: bool) -> Vec<String> {
-        let most = if lists_all { usize::MAX } else { FEW };
-        let mut lines = Vec::new();
-        for it in &self.samples {
-            let (cache, db, seen, total) = (&it.cache, it.db, it.seen, it.total);
-            lines.push(format!(
-                "sample  cache `{cache}` db {db}: {seen} of {total} keys"
-            ));
-        }
-        for rule in &self.rules {
-            lines.push(String::new());
-            rule.describe(most, &mut lines);
-        }
-        if !self.uncovered.is_empty() || self.lone_keys > 0 {
-            lines.extend([String::new(), "no rule covers".to_owned()]);
-            let shapes = self.uncovered.iter().map(|it| {
-                let place = match self.samples.len() {
-                    1 => String::new(),
-                    _ => format!(" in cache `{}` db {}", it.cache, it.db),
-                };
-                format!("  shape   {}  ({}{place})", it.shape, it.keys.text())
-            });
-            list(shapes, most, &mut lines);
-            if self.lone_keys > 0 {
-                let keys = counted(self.lone_keys, "key");
-                lines.push(format!("  {keys} like no other, which --all lists"));
-            }
-        }
-        lines.extend(self.warnings.first().map(|_| String::new()));
-        lines.extend(self.warnings.iter().map(|it| format!("warning {it}")));
-        lines
-    }
-}
-
-impl RuleCoverage {
-    fn describe(&self, most: usize, lines: &mut Vec<String>) {
-        let shadow = if self.is_shadow {
-            ", in shadow mode"
-        } else {
-            ""
-        };
-        let tables = counted(self.tables.len(), "table");
-        lines.push(format!("rule {} matches {tables}{shadow}", self.name));
-        list(
-            self.tables.iter().map(|it| format!("  table   {it}")),
-            most,
-            lines,
-        );
-        let claims = self
-            .claims
-            .iter()
-            .map(|it| it.line(self.sweep_reach.is_some()));
-        list(claims, most.saturating_mul(3), lines);
-        lines.extend(self.keeps.iter().map(|it| format!("  keeps   {it}")));
-        lines.extend(self.channels.iter().map(|it| format!("  channel {it}")));
-        let Some(reach) = self.sweep_reach else {
-            return;
-        };
-        if self
-            .claims
-            .iter()
-            .any(|it| it.treatment == Treatment::Delete)
-        {
-            lines.push(format!("  sweep   would reach {}", reach.text()));
-        }
-        if self.claims.iter().any(|it| it.has_wildcard) {
-            lines.push(match self.scan_ms {
-                None => "  cost    its wildcards are indexed, and cost only what they match".into(),
-                Some(ms) => format!(
-                    "  cost    its wildcards scan every key, for about {:.2} s a pass, \
-                     and a change waits for up to two passes",
-                    ms.max(10) as f64 / 1000.0
-                ),
-            });
-        }
-    }
-}
-
-impl Claimed {
-    fn line(&self, was_counted: bool) -> String {
-        let heading = match self.treatment {
-            Treatment::Delete => "claims",
-            Treatment::DeleteField => "fields",
-            Treatment::Mirror => "mirror",
-            Treatment::Bloom => "bloom",
-        };
-        match was_counted {
-            true => format!("  {heading:7} {}  ({})", self.pattern, self.keys.text()),
-            false => format!("  {heading:7} {}", self.pattern),
-        }
-    }
 }
 
 fn channel(action: &Action) -> Option<String> {
@@ -383,12 +215,6 @@ fn channel(action: &Action) -> Option<String> {
         Action::Publish { channel, .. } => Some(channel.get_ref().as_str().to_owned()),
         _ => None,
     }
-}
-
-fn list(items: impl ExactSizeIterator<Item = String>, most: usize, lines: &mut Vec<String>) {
-    let hidden = items.len().saturating_sub(most);
-    lines.extend(items.take(most));
-    lines.extend((hidden > 0).then(|| format!("  and {hidden} more, which --all lists")));
 }
 
 /// After the database of the cache's URL.

@@ -2,6 +2,7 @@
 //! that are cached. Only the first decides the exit status.
 
 mod coverage;
+mod findings;
 
 use std::fmt::Display;
 
@@ -19,7 +20,7 @@ use crate::arguments::CheckArguments;
 use crate::mapping_files::{self, Problems};
 use crate::settings::Settings;
 use crate::verify::{add_separators, writable};
-use coverage::Coverage;
+use findings::Coverage;
 
 /// Goes on after a failure, so that one run shows them all.
 #[derive(Default, Serialize)]

@@ -15,6 +15,7 @@ use tracing::{info, warn};
 use unstale_ingest::Outline;
 use unstale_schemas::mapping::Mappings;
 use unstale_schemas::problem::nearest;
+use unstale_schemas::table::Table;
 use unstale_worker::Sampler;
 
 use super::output::{Output, counted};
@@ -22,7 +23,8 @@ use crate::arguments::InitArguments;
 use crate::census::claims::{Claims, Place};
 use crate::census::inquiry::Inquiry;
 use crate::census::schema::Schema;
-use crate::census::{grounds, shape};
+use crate::census::shape::Shape;
+use crate::census::{grounds, grouping};
 use crate::mapping_files::{self, Problems};
 use crate::settings::{Needs, Settings};
 use draft::Draft;
@@ -138,39 +140,40 @@ impl Outcome {
                 self.sampled_keys += sample.keys.len();
                 let keys = sample.keys.iter().map(Vec::as_slice);
                 let strays = keys.filter(|key| claims.at(place, key).next().is_none());
-                let shapes = shape::group(strays, |word| schema.is_name(word));
-                let guarded: Vec<_> = shapes
-                    .iter()
-                    .filter(|it| it.state_word().is_some())
-                    .collect();
-                let mut is_unreadable = false;
-                for shape in &shapes {
-                    let findings = inquiry.examine(&sampler, db, shape).await?;
-                    is_unreadable |= findings.is_unreadable;
-                    self.draft.add(settings, place, shape, &findings, &guarded);
-                }
-                if is_unreadable {
-                    warn!(
-                        cache,
-                        "some values may not be read, so their rules are unsure; allow the account +type +getrange +hscan"
-                    );
-                }
+                let shapes = grouping::group(strays, |word| schema.is_name(word));
+                self.draft_for(&shapes, settings, place, &mut inquiry, &sampler)
+                    .await?;
             }
         }
         inquiry.close().await;
         self.draft.finish();
-        let example = outlines
-            .iter()
-            .flatten()
-            .find_map(|Outline { table, indexes }| {
-                Some((
-                    table,
-                    table.columns[indexes.first()?.columns[0]].name.as_str(),
-                ))
-            });
-        Ok(self
-            .draft
-            .lines(example.filter(|_| mappings.rules().is_empty())))
+        let example = outlines.iter().flatten().find_map(with_first_key);
+        let example = example.filter(|_| mappings.rules().is_empty());
+        Ok(self.draft.lines(example))
+    }
+
+    async fn draft_for(
+        &mut self,
+        shapes: &[Shape<'_>],
+        settings: &Settings,
+        place: Place<'_>,
+        inquiry: &mut Inquiry<'_>,
+        sampler: &Sampler,
+    ) -> Result<()> {
+        let guarded = Vec::from_iter(shapes.iter().filter(|it| it.state_word().is_some()));
+        let mut is_unreadable = false;
+        for shape in shapes {
+            let findings = inquiry.examine(sampler, place.db, shape).await?;
+            is_unreadable |= findings.is_unreadable;
+            self.draft.add(settings, place, shape, &findings, &guarded);
+        }
+        if is_unreadable {
+            warn!(
+                cache = place.cache,
+                "some values may not be read, so their rules are unsure; allow the account +type +getrange +hscan"
+            );
+        }
+        Ok(())
     }
 
     fn summary(&self) -> Vec<String> {
@@ -213,6 +216,11 @@ impl Outcome {
         });
         lines
     }
+}
+
+/// A table, and the first column of its first index.
+fn with_first_key(Outline { table, indexes }: &Outline) -> Option<(&Table, &str)> {
+    Some((table, &table.columns[indexes.first()?.columns[0]].name))
 }
 
 /// Keeps the tables of these databases, or all if none is named.

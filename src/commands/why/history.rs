@@ -15,8 +15,7 @@ use unstale_transport::{Lane, Log, Message, Topic};
 use unstale_worker::standing;
 
 use crate::census::claims::Place;
-use crate::commands::output::{ago, counted};
-use crate::commands::tail::title;
+use crate::commands::output::{ago, counted, title};
 
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 const FIRST_STRETCH: u64 = 64;
@@ -73,8 +72,7 @@ pub async fn search(
         key,
         deadline: Instant::now() + SEARCH_TIME,
     };
-    let topics = [Topic::Changes, Topic::Control].into_iter();
-    let lanes = topics.flat_map(|topic| (0..log.partitions(topic)).map(move |it| topic.lane(it)));
+    let lanes = log.lanes(&[Topic::Changes, Topic::Control]).into_iter();
     let lanes = try_join_all(lanes.map(|lane| search.lane(lane))).await?;
     Ok(History {
         messages_searched: lanes.iter().map(|it| it.messages_searched).sum(),
