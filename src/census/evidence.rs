@@ -84,29 +84,17 @@ pub(super) fn weigh<'s, 'k>(
         .iter()
         .map(|it| signature(it, subject, &anchor, probes));
     let shown = HashSet::<_>::from_iter(signatures.filter(|it| !it.is_empty())).len();
-    let columns: HashSet<_> = subject
-        .table()
-        .columns
-        .iter()
-        .map(|it| plain(&it.name))
-        .collect();
+    let columns = subject.table().columns.iter();
+    let columns: HashSet<_> = columns.map(|it| plain(&it.name)).collect();
     let contents = || probes.iter().filter_map(|it| it.content);
-    let is_foreign = |it: &Content| {
-        let lacks_columns = !it.fields.keys().any(|name| columns.contains(name));
-        it.is_integer() || !it.items.is_empty() || (!it.fields.is_empty() && lacks_columns)
-    };
-    let least = if candidate.named_at.is_some() {
-        1
-    } else {
-        LEAST_WITHOUT_NAME
-    };
+    let least = candidate.named_at.map_or(LEAST_WITHOUT_NAME, |_| 1);
     let strength = if shown * 2 > found && shown >= least {
         Strength::Proven
     } else if found * 2 < tried || anchor.likelihood == 0 || candidate.named_at.is_none() {
         return None;
     } else if is_just_the_name(slots, candidate, &anchor)
         && contents().count() * 2 > tried
-        && !contents().any(is_foreign)
+        && !contents().any(|it| is_foreign(it, &columns))
     {
         Strength::Named
     } else {
@@ -127,6 +115,14 @@ pub(super) fn weigh<'s, 'k>(
         found,
         shown,
     })
+}
+
+/// A counter, a list, or an object that has none of the columns.
+fn is_foreign(content: &Content, columns: &HashSet<String>) -> bool {
+    let lacks_columns = !content.fields.keys().any(|name| columns.contains(name));
+    content.is_integer()
+        || !content.items.is_empty()
+        || (!content.fields.is_empty() && lacks_columns)
 }
 
 /// As in `product:7`, `product:sku:tea` and `productsById::7`.

@@ -66,12 +66,29 @@ impl<'s> Inquiry<'s> {
                 break;
             }
         }
+        self.open_words(shape, &fields, &contents, ties).await?;
+        match ties.iter().map(|tie| (tie.strength, tie.named_at)).max() {
+            Some((Strength::Proven, _)) => ties.retain(|tie| tie.strength == Strength::Proven),
+            // Tables of one name in several databases are all as likely.
+            best => ties.retain(|tie| Some((tie.strength, tie.named_at)) == best),
+        }
+        Ok(findings)
+    }
+
+    /// Prefers a reading in which a word of the keys is proven to be a column's value.
+    async fn open_words<'k>(
+        &mut self,
+        shape: &Shape<'k>,
+        fields: &[String],
+        contents: &[Option<Content>],
+        ties: &mut Vec<Tie<'s, 'k>>,
+    ) -> Result<()> {
         let openings = shape.with_a_word_opened(|word| self.schema.is_name(word));
         for (slot, reading) in openings.iter().rev().take(MOST_OPENINGS) {
-            for candidate in self.schema.candidates(&reading.words(), &fields) {
+            for candidate in self.schema.candidates(&reading.words(), fields) {
                 let is_own = |tie: &Tie| std::ptr::eq(tie.subject, candidate.subject);
                 if (ties.iter().any(is_own) || !ties.iter().any(|it| it.rules_out(&candidate)))
-                    && let Some(tie) = self.best_tie(reading, &candidate, &contents).await?
+                    && let Some(tie) = self.best_tie(reading, &candidate, contents).await?
                     && tie.strength == Strength::Proven
                     && matches!(tie.meanings[*slot], Meaning::Column { .. })
                 {
@@ -80,12 +97,7 @@ impl<'s> Inquiry<'s> {
                 }
             }
         }
-        match ties.iter().map(|tie| (tie.strength, tie.named_at)).max() {
-            Some((Strength::Proven, _)) => ties.retain(|tie| tie.strength == Strength::Proven),
-            // Tables of one name in several databases are all as likely.
-            best => ties.retain(|tie| Some((tie.strength, tie.named_at)) == best),
-        }
-        Ok(findings)
+        Ok(())
     }
 
     pub async fn close(self) {

@@ -119,15 +119,9 @@ async fn replay(log: &Log, output: Output) -> Result<()> {
     let mut replayed = Replayed::default();
     if log.committed(LETTERS).await?.unwrap_or(0) != end {
         replay_until(log, end, &mut replayed).await?;
-        log.store()
-            .put(
-                LAST_REPLAY,
-                &LastReplay {
-                    end,
-                    at_ms: now_ms(),
-                },
-            )
-            .await?;
+        let at_ms = now_ms();
+        let last = LastReplay { end, at_ms };
+        log.store().put(LAST_REPLAY, &last).await?;
     }
     let queued = format!("{} queued for deletion", counted(replayed.keys, "key"));
     let dismissed = (replayed.unreadable > 0).then(|| {

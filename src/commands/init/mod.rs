@@ -45,10 +45,8 @@ struct Outcome {
 
 pub async fn run(file: &Path, mut arguments: InitArguments, output: Output) -> Result<()> {
     let (mut outcome, mut new_files) = (Outcome::default(), Vec::new());
-    let settings = match (
-        arguments.source.as_deref().zip(arguments.cache.as_deref()),
-        file.exists(),
-    ) {
+    let urls = arguments.source.as_deref().zip(arguments.cache.as_deref());
+    let settings = match (urls, file.exists()) {
         (None, true) => Settings::load(file, Needs::BOTH)?,
         (Some((source, cache)), false) => {
             let new = settings::draft(file, source, cache)?;
@@ -68,13 +66,7 @@ pub async fn run(file: &Path, mut arguments: InitArguments, output: Output) -> R
     };
     let existing = mapping_files::existing(&settings)?;
     let mappings = Mappings::parse(&existing).map_err(Problems)?;
-    // Beside files that are in use, a running pipeline would put the draft in force unread.
-    let target = arguments.output.clone();
-    let target = target.or_else(|| existing.is_empty().then(|| first_file(&settings)).flatten());
-    if let Some(target) = target.as_ref().filter(|it| it.exists()) {
-        bail!("{} exists; name a new file with --output", target.display());
-    }
-
+    let target = target(&settings, &arguments, !existing.is_empty())?;
     let lines = outcome
         .investigate(&settings, &mappings, &arguments)
         .await?;
@@ -91,13 +83,26 @@ pub async fn run(file: &Path, mut arguments: InitArguments, output: Output) -> R
     if outcome.text.is_some() && output == Output::Text {
         outcome.summary().iter().for_each(|line| info!("{line}"));
     }
-    output.give(&outcome, || {
-        if outcome.text.is_some() {
-            lines
-        } else {
-            outcome.summary()
-        }
+    output.give(&outcome, || match outcome.text {
+        Some(_) => lines,
+        None => outcome.summary(),
     })
+}
+
+/// Beside files that are in use, a running pipeline would put the draft in force unread. So it
+/// then gets a file only if one is named.
+fn target(
+    settings: &Settings,
+    arguments: &InitArguments,
+    has_files: bool,
+) -> Result<Option<PathBuf>> {
+    let usual = || first_file(settings).filter(|_| !has_files);
+    match arguments.output.clone().or_else(usual) {
+        Some(target) if target.exists() => {
+            bail!("{} exists; name a new file with --output", target.display())
+        }
+        target => Ok(target),
+    }
 }
 
 /// A file that the settings' first mapping pattern matches, where one can be told.

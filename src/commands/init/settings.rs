@@ -59,25 +59,7 @@ pub fn draft(file: &Path, source: &str, cache: &str) -> Result<NewSettings> {
     let database = percent_decode_str(source.url.path().trim_matches('/')).decode_utf8_lossy();
     let database = Some(database.into_owned()).filter(|it| !it.is_empty());
     source.url.set_path("");
-    let text = format!(
-        r#"mappings = ["schemas/*.toml"]
-
-[source]
-{}
-# replicas = ["mysql://replica:3306"]   # list those that applications read from
-
-[cache]
-{}
-
-# [kafka]                               # to scale out with `unstale ingest` and `unstale worker`
-# brokers = "kafka:9092"
-
-# [http]                                # /readyz, /healthz and /metrics
-# listen = "127.0.0.1:9464"
-"#,
-        source.lines(),
-        cache.lines()
-    );
+    let text = file_text(&source, &cache);
     let accounts = [source, cache];
     let password = |name: &str| {
         accounts
@@ -108,4 +90,26 @@ pub fn draft(file: &Path, source: &str, cache: &str) -> Result<NewSettings> {
         settings,
         database,
     })
+}
+
+fn file_text(source: &Account, cache: &Account) -> String {
+    format!(
+        r#"mappings = ["schemas/*.toml"]
+
+[source]
+{}
+# replicas = ["mysql://replica:3306"]   # list those that applications read from
+
+[cache]
+{}
+
+# [kafka]                               # to scale out with `unstale ingest` and `unstale worker`
+# brokers = "kafka:9092"
+
+# [http]                                # /readyz, /healthz and /metrics
+# listen = "127.0.0.1:9464"
+"#,
+        source.lines(),
+        cache.lines()
+    )
 }
