@@ -68,7 +68,7 @@ enum Part {
     Footprint,
     /// The worst pause under growth and mass expiry, beside Redis and Valkey
     Pauses,
-    /// Misses and resident memory with five times as much data as fits, beside Redis
+    /// Misses at equal resident memory under three loads, beside Redis and Valkey
     Eviction,
     /// The server on one thread and on two, and one worker against two
     Scaling,
