@@ -12,7 +12,8 @@ use unstale_tests::{
 
 use crate::{included, ours};
 
-const LIBRARIES: [&str; 4] = ["redis-py", "ioredis", "go-redis", "lettuce"];
+/// They start one by one, and the slowest first, while no other competes with it.
+const LIBRARIES: [&str; 4] = ["lettuce", "redis-py", "ioredis", "go-redis"];
 
 /// For each library, the number of its last acknowledged write.
 type Progress = [u64; 4];
@@ -48,10 +49,10 @@ impl Writers {
         java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp"]);
         (java.arg(prefix.join("lib/*"))).arg(programs.join("Failover.java"));
 
-        let commands = LIBRARIES.into_iter().zip([python, node, go, java]);
+        let commands = LIBRARIES.into_iter().zip([java, python, node, go]);
         let processes = commands.map(|(name, mut command): (&str, Command)| {
             (command.arg(mode)).args(seeds.iter().map(|seed| seed.port().to_string()));
-            Process::start(name, command, |_| true)
+            Process::start(name, command, |it| last_write(it) > 0)
         });
         Self {
             processes: processes.collect(),
@@ -62,9 +63,7 @@ impl Writers {
     fn progress(&self) -> Progress {
         std::array::from_fn(|index| {
             self.processes[index].assert_running();
-            let log = self.processes[index].log();
-            let numbers = log.lines().filter_map(|line| line.parse().ok());
-            numbers.max().unwrap_or(0)
+            last_write(&self.processes[index])
         })
     }
 
@@ -82,6 +81,12 @@ impl Writers {
         });
         self.progress()
     }
+}
+
+fn last_write(writer: &Process) -> u64 {
+    let log = writer.log();
+    let last = log.lines().filter_map(|line| line.parse().ok()).max();
+    last.unwrap_or(0)
 }
 
 #[track_caller]

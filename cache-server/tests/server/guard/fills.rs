@@ -1,9 +1,13 @@
 //! Which fills are refused, and what becomes of the others.
 
+use std::time::Instant;
+
+use unstale_schemas::FILL_WINDOW;
 use unstale_schemas::guard::RuleStats;
-use unstale_tests::wait_until;
+use unstale_tests::{eventually, wait_until};
 
 use super::{RULE, SETTLE, explain, guarded, play, sweep};
+use crate::wire::words;
 
 #[test]
 fn a_late_fill_is_refused_by_every_write_path() {
@@ -186,22 +190,25 @@ fn the_valve_lets_in_a_client_whose_misses_are_not_seen() {
 
 #[test]
 fn when_notices_overflow_the_rule_goes_on_probation() {
-    let (_server, mut client) = guarded(RULE);
-    client.call("UNSTALE INVALIDATE why user:1");
-    let flood = |round| {
-        (0..1000)
-            .map(|id| format!(" user:{round}{id:03}"))
-            .collect::<String>()
-    };
-    client.pipeline((1..=260).map(|round| format!("UNSTALE INVALIDATE why {}", flood(round))));
+    let flood = Vec::from_iter((1..=260).map(|round| {
+        let keys = String::from_iter((0..1000).map(|id| format!(" user:{round}{id:03}")));
+        words(&format!("UNSTALE INVALIDATE why{keys}"))
+    }));
+    // The first part fits in the generation that is forgotten.
+    let (first, rest) = flood.split_at(100);
+    let (explanation, replies) = eventually("an overflow within W", || {
+        let (_server, mut client) = guarded(RULE);
+        client.call("UNSTALE INVALIDATE why user:1");
+        client.0.run(first.iter());
+        let began = Instant::now();
+        client.0.run(rest.iter());
+        let explanation = explain(&mut client, "user:1");
+        let replies = client.pipeline(["SET user:1 old", "SET other a", "EXISTS user:1 other"]);
+        (began.elapsed() < FILL_WINDOW).then_some((explanation, replies))
+    });
     assert_eq!(
-        explain(&mut client, "user:1").invalidated_ms_ago,
-        None,
+        explanation.invalidated_ms_ago, None,
         "it has been forgotten"
     );
-    play(
-        &mut client,
-        "SET user:1 old; SET other a; EXISTS user:1 other",
-        ":1",
-    );
+    assert_eq!(replies[2].integer(), Some(1));
 }

@@ -1,5 +1,8 @@
 //! Invalidations of many keys: by wildcard, by rule, and of every spelling.
 
+use std::time::Instant;
+
+use unstale_schemas::FILL_WINDOW;
 use unstale_schemas::guard::PatternOrder;
 use unstale_tests::wait_until;
 
@@ -66,6 +69,7 @@ fn a_wildcard_deletes_through_the_index_and_dooms_absent_keys() {
 fn a_whole_rule_goes_at_once_and_is_reclaimed_later() {
     let (_server, mut client) = guarded(RULE);
     client.pipeline((0..20_000).map(|id| format!("SET user:{id} a")));
+    let began = Instant::now();
     let refill = format!("{NEXT_MILLISECOND}; GET user:5; SET user:5 new");
     play(
         &mut client,
@@ -76,7 +80,9 @@ fn a_whole_rule_goes_at_once_and_is_reclaimed_later() {
         "*[$-1, $new, $-1]",
     );
     wait_until("the pass", || client.number("UNSTALE SWEPT 1") == 1);
-    client.check("KEYS *", "*[$user:5]");
+    let left = format!("{:?}", client.call("KEYS *"));
+    let has_probation_ended = began.elapsed() >= FILL_WINDOW && left == "*[]";
+    assert!(left == "*[$user:5]" || has_probation_ended, "{left}");
 }
 
 #[test]
