@@ -145,7 +145,7 @@ impl Context<'_> {
         }
         let mut progress = state.progress.lock();
         progress.stubborn_waste = progress.stubborn_waste.min(usage.waste());
-        if usage.waste() > progress.stubborn_waste + tolerated {
+        if usage.waste() > progress.stubborn_waste + tolerated + usage.play {
             progress.pass.get_or_insert_default();
             progress.most_allocated = progress.most_allocated.max(usage.allocated);
         }

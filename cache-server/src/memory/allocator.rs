@@ -29,6 +29,8 @@ pub struct Usage {
     pub dirty: usize,
     /// All of the above, and the allocator's own records.
     pub resident: usize,
+    /// The waste that comes and goes as the number of blocks of each size varies by chance.
+    pub play: usize,
 }
 
 impl Usage {
@@ -63,6 +65,7 @@ impl Arena {
             active: stat("pactive")? * page + slabs.active,
             dirty: stat("pdirty")? * page + slabs.dirty,
             resident: stat("resident")? + slabs.active + slabs.dirty,
+            play: slabs.play,
         })
     }
 

@@ -68,6 +68,8 @@ pub struct Tally {
     /// Full and open slabs.
     pub active: usize,
     pub dirty: usize,
+    /// A slab for each class that has an open one.
+    pub play: usize,
 }
 
 /// One server's slabs, each known by its address.
@@ -169,6 +171,7 @@ impl Pool {
             taken: self.taken_bytes,
             active: self.active_slabs * SLAB_BYTES,
             dirty: self.dirty.len() * SLAB_BYTES,
+            play: self.open.iter().filter(|open| !open.is_empty()).count() * SLAB_BYTES,
         }
     }
 }

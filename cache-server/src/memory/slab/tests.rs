@@ -87,6 +87,7 @@ fn allocating_every_block_anew_closes_the_gaps() {
     random.shuffle(&mut buffers);
     buffers.truncate(4000);
     assert!(tally(pool).active > 9 * tally(pool).taken);
+    assert_eq!(tally(pool).play, SLAB_BYTES);
 
     switch_cache(false);
     buffers.iter_mut().for_each(|own| *own = own.clone());
