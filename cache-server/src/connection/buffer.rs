@@ -8,6 +8,7 @@ const LARGEST_SHARED: usize = 256 << 10;
 /// How much a thread keeps for each direction.
 const SPARE_BYTES: usize = 512 << 10;
 const LEAST_READ: usize = 4 << 10;
+const LEAST_LONG_ARGUMENT: usize = 32 << 10;
 /// How much output ends a turn.
 pub const TURN_OUTPUT_BYTES: usize = 96 << 10;
 
@@ -60,9 +61,9 @@ pub fn borrow(buffer: &mut Vec<u8>, direction: Direction) {
 }
 
 /// Gives the buffer back if all of it is `done` with, and otherwise drops what is, when that is
-/// cheap compared with the work that it took.
+/// cheap compared with the work that it took. Room for `awaited` bytes is kept.
 #[inline]
-pub fn settle(buffer: &mut Vec<u8>, done: &mut usize, direction: Direction) {
+pub fn settle(buffer: &mut Vec<u8>, done: &mut usize, awaited: usize, direction: Direction) {
     if *done == buffer.len() {
         let mut emptied = std::mem::take(buffer);
         emptied.clear();
@@ -72,20 +73,35 @@ pub fn settle(buffer: &mut Vec<u8>, done: &mut usize, direction: Direction) {
         }
     } else if *done >= buffer.len() - *done {
         buffer.drain(..std::mem::take(done));
-        if buffer.capacity() > LARGEST_SHARED.max(4 * buffer.len()) {
+        if buffer.capacity() > LARGEST_SHARED.max(4 * buffer.len().max(awaited)) {
             buffer.shrink_to(2 * buffer.len());
         }
     }
 }
 
-/// Grows by what has really arrived, never by what a request says is coming.
+/// Returns how much to read, given how long the next request is known to be. A long one is read
+/// only a little past its end, since what follows has to be moved.
+///
+/// The buffer grows in proportion to what has really arrived, whatever a request says is coming.
 #[inline]
-pub fn make_room(input: &mut Vec<u8>, consumed: &mut usize) {
+pub fn make_room(input: &mut Vec<u8>, consumed: &mut usize, awaited: usize) -> usize {
     if *consumed == input.len() {
         input.clear();
         *consumed = 0;
     }
-    if input.capacity() - input.len() < LEAST_READ {
-        input.reserve(FIRST_BYTES);
+    let lacking = (*consumed + awaited).saturating_sub(input.len());
+    let is_full = input.capacity() - input.len() < LEAST_READ;
+    if lacking <= LEAST_LONG_ARGUMENT {
+        if is_full {
+            input.reserve(FIRST_BYTES);
+        }
+        return usize::MAX;
     }
+    let wanted = lacking + 2 * LEAST_READ;
+    if is_full {
+        // At least doubles, so that a request of many long arguments is seldom moved.
+        let most = FIRST_BYTES + 8 * input.len();
+        input.reserve_exact(wanted.clamp(input.len(), most));
+    }
+    wanted
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
@@ -133,8 +134,9 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         buffer::borrow(&mut self.input, Direction::In);
         buffer::borrow(self.output.buffer(), Direction::Out);
         let next = self.exchange(task).unwrap_or(Poll::Ready(Next::Close));
-        buffer::settle(&mut self.input, &mut self.consumed, Direction::In);
-        buffer::settle(self.output.buffer(), &mut self.sent, Direction::Out);
+        let awaited = self.progress.awaited_end;
+        buffer::settle(&mut self.input, &mut self.consumed, awaited, Direction::In);
+        buffer::settle(self.output.buffer(), &mut self.sent, 0, Direction::Out);
         let queued = self.client.transaction.as_ref();
         let waiting =
             self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
@@ -260,8 +262,10 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if self.input_has_ended || self.stop == Stop::Closing {
             return Ok(false);
         }
-        buffer::make_room(&mut self.input, &mut self.consumed);
-        let Poll::Ready(bytes) = pin!(self.stream.read_buf(&mut self.input)).poll(task)? else {
+        let awaited = self.progress.awaited_end;
+        let most = buffer::make_room(&mut self.input, &mut self.consumed, awaited);
+        let mut room = (&mut self.input).limit(most);
+        let Poll::Ready(bytes) = pin!(self.stream.read_buf(&mut room)).poll(task)? else {
             return Ok(false);
         };
         self.server

@@ -35,6 +35,8 @@ pub enum Parsed {
 pub struct Progress {
     offset: usize,
     arguments_left: usize,
+    /// Where the argument that is arriving will end, or zero.
+    pub awaited_end: usize,
 }
 
 #[cold]
@@ -77,6 +79,7 @@ pub fn parse<'a>(
     let start = Progress {
         offset,
         arguments_left: count.max(0) as usize,
+        awaited_end: 0,
     };
     read_arguments(input, start, limits, |argument| argv.push(argument))
 }
@@ -88,6 +91,7 @@ fn read_arguments<'a>(
     limits: Limits,
     mut found: impl FnMut(&'a [u8]),
 ) -> Result<Parsed> {
+    at.awaited_end = 0;
     while at.arguments_left > 0 {
         let header = read_length(input, at.offset + 1, "too big bulk count string")?;
         let Some((length, start)) = header else {
@@ -103,6 +107,7 @@ fn read_arguments<'a>(
             return Err(broken("unauthenticated bulk length"));
         }
         let Some(argument) = input.get(start..start + length + 2) else {
+            at.awaited_end = start + length + 2;
             return Ok(Parsed::Incomplete(at));
         };
         found(&argument[..length]);

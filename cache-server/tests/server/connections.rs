@@ -5,7 +5,7 @@ use std::process::Command;
 use unstale_tests::{Redis, RedisVersion, output_of, wait_until};
 
 use crate::fixture::{Client, start};
-use crate::wire::Wire;
+use crate::wire::{Wire, encode};
 
 const SESSION: &str = r#"
     PING | PING a | PING a b | ECHO "" | NOPE | NOPE a "b\r\nc" | GET | CLIENT | CLIENT nope
@@ -221,6 +221,28 @@ fn a_pipeline_may_be_written_whole_before_any_reply_is_read() {
     for _ in 0..4_000 {
         assert_eq!(client.0.receive().unwrap().text().len(), 10_000);
         client.expect("+OK");
+    }
+}
+
+#[test]
+fn long_arguments_of_any_mix_of_sizes_arrive_whole() {
+    let fixture = start("");
+    let (mut client, mut random) = (fixture.client(), fastrand::Rng::with_seed(1));
+    let word = |_| {
+        let most = 1 << random.u32(8..22);
+        let mut word = vec![0; random.usize(..most)];
+        random.fill(&mut word);
+        word
+    };
+    let words = Vec::from_iter((0..60).map(word));
+    for pair in words.chunks(2) {
+        let push = [&[b"RPUSH".to_vec(), b"list".to_vec()], pair].concat();
+        client.0.send(&encode(&push)).unwrap();
+    }
+    (1..=30).for_each(|pushes| client.expect(&format!(":{}", 2 * pushes)));
+    for word in &words {
+        client.0.send(b"LPOP list\r\n").unwrap();
+        assert!(client.0.receive().unwrap().text() == word);
     }
 }
 
