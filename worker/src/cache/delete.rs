@@ -109,6 +109,7 @@ impl Cache {
         manner: Manner<'_>,
         outcome: &mut Outcome,
     ) -> Vec<&'k [u8]> {
+        let room = member.node.room_for(keys.len()).await;
         let mut pipeline = Pipeline::with_capacity(keys.len().div_ceil(size));
         for chunk in keys.chunks(size) {
             pipeline.add_command(manner.command(chunk));
@@ -124,6 +125,7 @@ impl Cache {
                 }
                 Vec::new()
             });
+        drop((pipeline, room));
         let (mut doubtful, mut disowned) = (Vec::new(), Vec::new());
         let mut redirected = HashMap::<String, Vec<&[u8]>>::new();
         for (chunk, reply) in keys.chunks(size).zip(replies) {

@@ -56,6 +56,7 @@ pub struct Node {
     others: tokio::sync::Mutex<HashMap<u32, MultiplexedConnection>>,
     /// The rules that it was last offered, and whether it took them.
     offer: Mutex<Option<(Arc<Registration>, bool)>>,
+    room: Semaphore,
     failure: OnceLock<Failure>,
     failed: CancellationToken,
 }
@@ -72,6 +73,7 @@ impl Node {
             home,
             others: Default::default(),
             offer: Default::default(),
+            room: Semaphore::new(MOST_KEYS_IN_FLIGHT),
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
         })
@@ -154,6 +156,13 @@ impl Node {
             return Err(self.changed());
         }
         Ok(others.entry(db).or_insert(connection).clone())
+    }
+
+    /// Waits until that many more keys may be sent.
+    pub async fn room_for(&self, keys: usize) -> SemaphorePermit<'_> {
+        let share = keys.min(MOST_KEYS_IN_FLIGHT) as u32;
+        let room = self.room.acquire_many(share).await;
+        room.expect("it is never closed")
     }
 
     /// Sends a pipeline. The server's error replies come back as values.

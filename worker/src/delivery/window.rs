@@ -11,9 +11,9 @@ use crate::cache::{Destination, KeyList};
 pub struct Window(Arc<Semaphore>);
 
 impl Window {
-    const BYTES: u32 = 2 << 20;
+    const BYTES: u32 = 1 << 20;
     /// What a delivery takes beside its keys.
-    const OVERHEAD: usize = 256;
+    const OVERHEAD: usize = 128;
 
     pub fn new() -> Self {
         Self(Arc::new(Semaphore::new(Self::BYTES as usize)))

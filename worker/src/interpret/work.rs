@@ -13,7 +13,7 @@ use crate::mirror::{Target, Wanted};
 use crate::sweep::{Fields, Job, Request, SweepName};
 
 /// Work is sent on at about this size.
-const FULL_BYTES: usize = 128 * 1024;
+const FULL_BYTES: usize = 64 * 1024;
 const BYTES_PER_PATTERN: usize = 256;
 
 #[derive(Default)]
