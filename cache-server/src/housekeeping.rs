@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::clients::Marks;
 use crate::engine::{Agent, Context, Shared};
 use crate::error::Result;
-use crate::keyspace::{PassCursor, SweepCursor};
+use crate::keyspace::{PassCursor, StripeSet, SweepCursor};
 use crate::links;
 use crate::memory::{HugePages, Meter, Usage, slab};
 
@@ -85,11 +85,19 @@ fn within_budget(
     }
 }
 
+/// Takes a stripe's lock before it asks, since roles change and pauses begin in exclusive mode.
+fn may_drop_keys_of(cx: &mut Context, stripe: usize) -> Result<bool> {
+    let stripes = cx.server.keyspace.stripe_count();
+    cx.db.lock(StripeSet::one(stripe % stripes))?;
+    Ok(cx.may_drop_keys())
+}
+
 impl Housekeeper<'_> {
     fn tend_keys(&mut self, cx: &mut Context) -> Result {
         let server = self.server;
         within_budget(cx, |cx| {
-            let is_off = !server.active_expiry.load(Relaxed) || !cx.may_drop_keys();
+            let is_off =
+                !server.active_expiry.load(Relaxed) || !may_drop_keys_of(cx, self.expiry.stripe)?;
             Ok(is_off || cx.db.expire_some(&mut self.expiry)?)
         })?;
         self.tend_guard(cx)?;
@@ -131,11 +139,15 @@ impl Housekeeper<'_> {
         // A random start shares the budget fairly when it is too small.
         let (first, mut done) = (fastrand::usize(..stripes), 0);
         within_budget(cx, |cx| {
-            done += usize::from(cx.db.run_guard_timers((first + done) % stripes)?);
+            let stripe = (first + done) % stripes;
+            done += usize::from(!may_drop_keys_of(cx, stripe)? || cx.db.run_guard_timers(stripe)?);
             Ok(done == stripes)
         })?;
         within_budget(cx, |cx| Ok(cx.db.forget_decrees()))?;
-        within_budget(cx, |cx| cx.db.run_guard_pass(&mut self.guard_pass))?;
+        within_budget(cx, |cx| {
+            let cursor = &mut self.guard_pass;
+            Ok(!may_drop_keys_of(cx, cursor.stripe)? || cx.db.run_guard_pass(cursor)?)
+        })?;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     text.split_inclusive(|byte| *byte == b'\n')
-        .map(<[u8]>::trim_ascii_end)
+        .flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'))
 }
 
 /// Replaces a file's lines in one step, so that a crash leaves the old ones or the new.

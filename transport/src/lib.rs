@@ -7,6 +7,7 @@
 mod blocking;
 mod entries;
 mod error;
+mod foreign;
 mod kafka;
 mod lane;
 mod local;
@@ -15,9 +16,8 @@ mod spool;
 mod store;
 
 pub use error::{Error, Result};
-pub use kafka::{
-    ForeignBatch, ForeignGroup, ForeignMessage, ForeignReader, ForeignTopics, KafkaOptions,
-};
+pub use foreign::{ForeignBatch, ForeignGroup, ForeignMessage, ForeignReader, ForeignTopics};
+pub use kafka::KafkaOptions;
 pub use lane::{Event, Lane, Message, Topic};
 pub use local::DirectoryLock;
 pub use log::{Cursor, Log, Subscription};

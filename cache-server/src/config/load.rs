@@ -199,6 +199,8 @@ mod tests {
         assert_eq!((config.port, config.maxmemory), (2, 2 << 20));
         assert_eq!((config.bind.len(), config.timeout_secs), (2, 3));
         assert_eq!(config.inert["hz"], "50");
+        let config = load(text.replace('\n', ""), &[]).unwrap();
+        assert_eq!((config.port, config.maxmemory), (1, 2 << 20));
     }
 
     #[test]

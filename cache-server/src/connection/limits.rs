@@ -57,7 +57,8 @@ impl Backlog {
         waiting: usize,
         unsent: usize,
     ) -> bool {
-        let (peer, limit) = (&client.peer, output_limit(config, &client.peer));
+        let peer = &client.peer;
+        let limit = output_limit(config, &client.peer);
         peer.limit_mailbox(limit.hard_bytes);
         if unsent == 0 {
             self.request_bytes = 0;
@@ -78,7 +79,8 @@ impl Backlog {
             return true;
         };
         server.stats.local().add(stat, 1);
-        let (id, from) = (peer.id, &peer.endpoints.remote);
+        let id = peer.id;
+        let from = &peer.endpoints.remote;
         tracing::warn!("closed client {id} from {from}, which passed {setting}");
         false
     }

@@ -57,7 +57,8 @@ where
     }
     let applicant = connection.client.applicant.take();
     if let Some(applicant) = applicant.filter(|applicant| applicant.request.is_some()) {
-        let (stream, peer) = (&mut connection.stream, &connection.client.peer);
+        let stream = &mut connection.stream;
+        let peer = &connection.client.peer;
         Box::pin(links::feed(&server, stream, peer, *applicant)).await;
     }
     let _ = tokio::time::timeout(REFUSAL_TIME, connection.stream.shutdown()).await;
@@ -68,6 +69,19 @@ enum Next {
     /// There is more to do, after the other clients of this thread.
     Yield,
     Close,
+}
+
+/// How long a block or a pause has left.
+enum Waiting {
+    Over,
+    Until(Instant),
+    Forever,
+}
+
+impl Waiting {
+    fn until(deadline: Option<Instant>) -> Self {
+        deadline.map_or(Self::Forever, Self::Until)
+    }
 }
 
 struct Connection<'a, S> {
@@ -141,11 +155,20 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let waiting =
             self.input.len() - self.consumed + queued.map_or(0, Transaction::queued_bytes);
         self.publish_backlog(self.held_bytes());
-        let (client, unsent) = (&self.client, self.unsent());
-        match (self.backlog).is_within_limits(self.server, &self.config, client, waiting, unsent) {
+        let client = &self.client;
+        let unsent = self.unsent();
+        match self
+            .backlog
+            .is_within_limits(self.server, &self.config, client, waiting, unsent)
+        {
             true => next,
             false => Poll::Ready(Next::Close),
         }
+    }
+
+    #[inline]
+    fn count(&self, stat: Stat, bytes: usize) {
+        self.server.stats.local().add(stat, bytes as u64);
     }
 
     fn held_bytes(&self) -> usize {
@@ -161,7 +184,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if self.client.peer.has(Marks::KILLED) {
             return Ok(Poll::Ready(Next::Close));
         }
-        let (held_before, output_before) = (self.held_bytes(), self.unsent());
+        let held_before = self.held_bytes();
+        let output_before = self.unsent();
         let received = self.receive(task)?;
         if matches!(self.stop, Stop::Blocked | Stop::Paused) {
             if self.input_has_ended {
@@ -169,11 +193,11 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             }
             self.resume(task);
         }
-        let is_ready = |this: &Self| this.stop == Stop::Yielded && !this.is_stalled();
+
         if received && self.stop == Stop::NeedsInput {
             self.stop = Stop::Yielded;
         }
-        let ran = is_ready(self);
+        let ran = self.is_ready();
         if ran {
             if self.held_bytes() > held_before {
                 self.publish_backlog(self.client.backlog_bytes + self.held_bytes() - held_before);
@@ -201,7 +225,17 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         self.has_queued = false;
         self.send(task)?;
+        self.conclude(task, received, ran)
+    }
 
+    /// Decides what follows an exchange in which input was `received`, or commands `ran`, or neither.
+    #[inline]
+    fn conclude(
+        &mut self,
+        task: &mut task::Context,
+        received: bool,
+        ran: bool,
+    ) -> std::io::Result<Poll<Next>> {
         let is_over =
             self.stop == Stop::Closing || self.input_has_ended && self.stop == Stop::NeedsInput;
         if self.client.peer.has(Marks::KILLED) || is_over && self.unsent() == 0 && !self.needs_flush
@@ -210,7 +244,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         }
         // Sleeping is only safe once a read has found nothing, and any timer has been set.
         let must_wait = ran && matches!(self.stop, Stop::Blocked | Stop::Paused);
-        if is_ready(self) || must_wait {
+        if self.is_ready() || must_wait {
             return Ok(Poll::Ready(Next::Yield));
         }
         if received && (self.receive(task)? || self.input_has_ended) {
@@ -227,13 +261,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     #[inline]
     fn commit(&mut self) -> Option<Next> {
         let waits = self.client.awaits_commit || self.config.appendfsync == Fsync::Always;
-        if waits
-            && !self
-                .server
-                .persistence
-                .appender
-                .has_committed(self.file_end)
-        {
+        let appender = &self.server.persistence.appender;
+        if waits && !appender.has_committed(self.file_end) {
             if !std::mem::replace(&mut self.has_deferred, true) {
                 return Some(Next::Yield);
             }
@@ -252,8 +281,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         self.stop == Stop::NeedsInput && (1..=LARGEST_QUEUED_BYTES).contains(&self.unsent())
     }
 
-    fn is_stalled(&self) -> bool {
-        self.backlog.stalls(&self.config, self.unsent())
+    fn is_ready(&self) -> bool {
+        self.stop == Stop::Yielded && !self.backlog.stalls(&self.config, self.unsent())
     }
 
     /// Returns whether anything arrived.
@@ -268,10 +297,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let Poll::Ready(bytes) = pin!(self.stream.read_buf(&mut room)).poll(task)? else {
             return Ok(false);
         };
-        self.server
-            .stats
-            .local()
-            .add(Stat::InputBytes, bytes as u64);
+        self.count(Stat::InputBytes, bytes);
         self.input_has_ended = bytes == 0;
         Ok(bytes > 0)
     }
@@ -283,10 +309,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             match Pin::new(&mut self.stream).poll_write(task, unsent)? {
                 Poll::Ready(0) => return Err(std::io::ErrorKind::WriteZero.into()),
                 Poll::Ready(bytes) => {
-                    self.server
-                        .stats
-                        .local()
-                        .add(Stat::OutputBytes, bytes as u64);
+                    self.count(Stat::OutputBytes, bytes);
                     self.sent += bytes;
                     self.needs_flush = true;
                 }
@@ -319,7 +342,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         drop(cx);
         let consumed = self.input.len() - turn.input.len();
         self.backlog.count_requests(consumed - self.consumed);
-        (self.consumed, self.progress) = (consumed, turn.progress);
+        self.consumed = consumed;
+        self.progress = turn.progress;
 
         let client = &self.client;
         client.peer.profile().activity = Activity {
@@ -335,12 +359,15 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Ends a block or a pause if its time has come, and otherwise sets the timer for it.
     #[cold]
     fn resume(&mut self, task: &mut task::Context) {
-        while let Some(deadline) = self.try_to_resume() {
-            let Some(deadline) = deadline else {
-                return;
+        loop {
+            let deadline = match self.try_to_resume() {
+                Waiting::Over => break,
+                Waiting::Until(deadline) => deadline,
+                Waiting::Forever => return,
             };
-            let timer =
-                (self.timer).get_or_insert_with(|| Box::pin(tokio::time::sleep(BUSY_RETRY)));
+            let timer = self
+                .timer
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(BUSY_RETRY)));
             timer.as_mut().reset(deadline.into());
             if timer.as_mut().poll(task).is_pending() {
                 return;
@@ -351,12 +378,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         self.stop = Stop::Yielded;
     }
 
-    /// If the client must go on waiting, returns until when, which may be for ever.
-    fn try_to_resume(&mut self) -> Option<Option<Instant>> {
+    fn try_to_resume(&mut self) -> Waiting {
         let now = Instant::now();
         let Some(blocked) = &self.client.blocked else {
             let left_ms = self.server.pause.ends_at() - unix_nanos() / 1_000_000;
-            return (left_ms > 0).then(|| now.checked_add(Duration::from_millis(left_ms as u64)));
+            return match left_ms {
+                ..=0 => Waiting::Over,
+                _ => Waiting::until(now.checked_add(Duration::from_millis(left_ms as u64))),
+            };
         };
         let deadline = blocked.deadline;
         let mut cx = Context::new(
@@ -367,15 +396,20 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         );
         let has_time = deadline.is_none_or(|deadline| now < deadline);
         if has_time && cx.client.peer.has(Marks::BLOCKED) && !cx.has_acks() {
-            return Some(deadline);
+            return Waiting::until(deadline);
         }
-        cx.stop_waiting().err().map(|_| Some(now + BUSY_RETRY))
+        match cx.stop_waiting() {
+            Ok(()) => Waiting::Over,
+            Err(_) => Waiting::Until(now + BUSY_RETRY),
+        }
     }
 }
 
 impl<S> Connection<'_, S> {
     fn publish_backlog(&mut self, bytes: usize) {
-        (self.server.meter).publish_backlog(&mut self.client.backlog_bytes, bytes);
+        self.server
+            .meter
+            .publish_backlog(&mut self.client.backlog_bytes, bytes);
     }
 }
 

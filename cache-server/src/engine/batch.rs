@@ -82,7 +82,8 @@ impl Batch<'_> {
 
 impl Context<'_> {
     pub fn take_turn(&mut self, turn: &mut Turn) -> Stop {
-        let (mut batch, deadline) = (Batch::default(), self.clock_ns + TURN_NS);
+        let mut batch = Batch::default();
+        let deadline = self.clock_ns + TURN_NS;
         let mut stop = None;
         for _ in 0..BATCHES_PER_TURN {
             batch.clear();
@@ -119,7 +120,8 @@ impl Context<'_> {
             argument_bytes: self.longest_string(),
             authenticated: self.db.caller.replays || gate::is_authenticated(self),
         };
-        let (mut input, mut known) = (turn.input, std::mem::take(&mut turn.progress));
+        let mut input = turn.input;
+        let mut known = std::mem::take(&mut turn.progress);
         loop {
             let first = batch.argv.len();
             let bytes = match resp::parse(input, known, limits, &mut batch.argv) {
@@ -132,7 +134,8 @@ impl Context<'_> {
                 other => return other.map(Some),
             };
             self.add_request(batch, first, bytes);
-            (input, known) = (&input[bytes..], Progress::default());
+            input = &input[bytes..];
+            known = Progress::default();
             let is_full =
                 batch.requests.len() == BATCH_LEN || batch.hashes.len() == MOST_PREFETCHED;
             if is_full || input.is_empty() {
@@ -144,9 +147,13 @@ impl Context<'_> {
     /// Adds the request whose arguments begin at `first`.
     #[inline(always)]
     pub(super) fn add_request(&self, batch: &mut Batch, first: usize, bytes: usize) {
-        let (argv, keyspace) = (&batch.argv[first..], &self.server.keyspace);
-        let command = (batch.repeated(argv)).or_else(|| self.server.commands.look_up(argv));
-        let (mut stripes, mut first_key) = (StripeSet::NONE, (0, 0));
+        let argv = &batch.argv[first..];
+        let keyspace = &self.server.keyspace;
+        let command = batch
+            .repeated(argv)
+            .or_else(|| self.server.commands.look_up(argv));
+        let mut stripes = StripeSet::NONE;
+        let mut first_key = (0, 0);
         if let Some(command) = command.filter(|command| command.accepts(argv.len())) {
             batch.has_writes |= command.flags.contains(WRITE);
             command.for_each_key_position(

@@ -1,12 +1,10 @@
 //! What a handler is given, and how it runs another command.
 
-use std::time::Duration;
-
 use super::args::Args;
 use super::client::Client;
+use super::clock::{Untimed, unix_nanos};
 use super::shared::{ConfigView, Shared};
-use super::spec::{Command, READONLY};
-use super::timing::{Untimed, unix_nanos};
+use super::spec::{Category, Command, READONLY};
 use crate::clients::{Marks, Topic, TrackingMode};
 use crate::error::{Error, Result};
 use crate::keyspace::{Db, StripeSet};
@@ -20,37 +18,6 @@ pub enum Origin {
     Script,
     /// A blocked command is being tried again.
     Wakeup,
-}
-
-/// How soon background work tries again for locks that a busy script holds.
-const BUSY_RETRY: Duration = Duration::from_millis(10);
-
-/// What a thread of the server's own needs in order to have a [`Context`].
-pub struct Agent<'a> {
-    server: &'a Shared,
-    pub client: Client,
-    reply: Reply,
-    config: ConfigView,
-}
-
-impl<'a> Agent<'a> {
-    pub fn new(server: &'a Shared) -> Self {
-        Self {
-            server,
-            client: Client::internal(),
-            reply: Reply::default(),
-            config: ConfigView::new(server),
-        }
-    }
-
-    pub fn context(&mut self) -> Context<'_> {
-        Context::new(
-            self.server,
-            &mut self.client,
-            &mut self.reply,
-            &mut self.config,
-        )
-    }
 }
 
 pub struct Context<'a> {
@@ -141,25 +108,6 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// For background threads: repeats `step` while a busy script has the locks, unless the server stops.
-    pub fn patiently<T>(&mut self, mut step: impl FnMut(&mut Self) -> Result<T>) -> Option<T> {
-        loop {
-            match step(self) {
-                Ok(outcome) => return Some(outcome),
-                Err(_) if self.server.stopping.is_cancelled() => return None,
-                Err(_) => std::thread::sleep(BUSY_RETRY),
-            }
-        }
-    }
-
-    /// For background threads. Returns false if the server stops first.
-    pub fn enter_exclusive_mode(&mut self) -> bool {
-        let entered = self.patiently(|cx| cx.lock(cx.server.keyspace.all_stripes()));
-        self.read_clock();
-        self.refresh_config();
-        entered.is_some()
-    }
-
     /// Runs a command inside the current one, whose locks must cover it. Its reply or error is
     /// written to `self.reply`. Returns whether it succeeded.
     pub fn call(&mut self, command: &'static Command, argv: &[&[u8]], origin: Origin) -> bool {
@@ -173,7 +121,8 @@ impl<'a> Context<'a> {
     #[inline(always)]
     pub(super) fn run(&mut self, command: &'static Command, argv: &[&[u8]]) -> bool {
         let shares_clock = self.start_timing(command, argv);
-        let (started_ns, mark) = (self.clock_ns, self.reply.mark());
+        let started_ns = self.clock_ns;
+        let mark = self.reply.mark();
         let outer = self.db.begin_command();
         self.db.caller.only_reads = command.flags.contains(READONLY);
         let result = (command.handler)(self, Args::new(argv, command.name_words));
@@ -210,7 +159,13 @@ impl<'a> Context<'a> {
     #[cold]
     fn track_reads(&mut self, command: &Command, argv: &[&[u8]]) {
         let opted = self.client.caching_commands > 0;
-        let mode = (self.client.peer.profile().tracking.as_ref()).map(|tracking| tracking.mode);
+        let mode = self
+            .client
+            .peer
+            .profile()
+            .tracking
+            .as_ref()
+            .map(|tracking| tracking.mode);
         let tracks = match mode {
             Some(TrackingMode::Reads) => true,
             Some(TrackingMode::OptIn) => opted,
@@ -218,11 +173,7 @@ impl<'a> Context<'a> {
             Some(TrackingMode::Broadcast) | None => false,
         };
         // A script's keys are tracked as it reads them.
-        if tracks
-            && !command
-                .categories
-                .contains(super::spec::Category::SCRIPTING)
-        {
+        if tracks && !command.categories.contains(Category::SCRIPTING) {
             command.for_each_key(argv, |index, _| self.db.track(argv[index]));
         }
     }
@@ -238,7 +189,8 @@ impl<'a> Context<'a> {
     /// Undoes everything that the client has registered for, as on RESET or disconnection.
     pub fn withdraw(&mut self) {
         self.discard_transaction();
-        let (clients, peer) = (&self.server.clients, &self.client.peer);
+        let clients = &self.server.clients;
+        let peer = &self.client.peer;
         for topic in Topic::ALL {
             for name in std::mem::take(&mut self.client.subscriptions[topic as usize]) {
                 clients.pubsub.unsubscribe(topic, &name, peer.id);

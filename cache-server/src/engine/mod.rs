@@ -5,10 +5,12 @@
 
 mod acks;
 pub mod acl;
+mod agent;
 mod args;
 mod batch;
 mod blocking;
 mod client;
+mod clock;
 mod context;
 mod dispatch;
 pub mod gate;
@@ -24,13 +26,14 @@ pub mod spec;
 mod timing;
 
 pub use acks::Acks;
+pub use agent::Agent;
 pub use args::{Args, Keyword, float, integer};
 pub use batch::{Stop, Turn};
 pub use blocking::Wait;
 pub use client::{Client, Replies, Transaction};
-pub use context::{Agent, Context, Origin};
+pub use clock::unix_nanos;
+pub use context::{Context, Origin};
 pub use pause::Paused;
 pub use registry::Commands;
 pub use replay::{Halt, Replay};
 pub use shared::{Background, ConfigView, Shared};
-pub use timing::unix_nanos;

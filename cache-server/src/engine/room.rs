@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::clock::unix_nanos;
 use super::context::Context;
-use super::timing::unix_nanos;
 use crate::error::Result;
 use crate::keyspace::SweepCursor;
 use crate::memory::{self, Meter, Usage};

@@ -3,33 +3,18 @@
 //! Reading the clock costs as much as a GET does, and stalls the loads that a batch has in flight.
 //! So neighbouring commands that cannot be slow share one reading, and split the time evenly.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use super::clock::{MOST_SHARERS, unix_nanos};
 use super::context::{Context, Origin};
 use super::spec::{BRIEF, Command, FAST};
 use crate::config::Config;
 use crate::stats::CommandStat;
 
-const MOST_SHARERS: usize = 16;
 const MOST_BRIEF_WORDS: usize = 8;
 const MOST_BRIEF_BYTES: usize = 4 << 10;
 /// An operator who asks to hear of anything quicker gets every command timed.
 const BRIEF_MICROS: i64 = 1000;
-
-#[inline]
-pub fn unix_nanos() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-    since_epoch.map_or(0, |time| time.as_nanos() as i64)
-}
-
-/// The commands that have run since the clock was last read.
-#[derive(Default)]
-pub(super) struct Untimed {
-    ids: [u16; MOST_SHARERS],
-    len: usize,
-    /// More than one request is being run, so there is something to gain.
-    pub in_batch: bool,
-}
 
 #[inline]
 fn is_curious(config: &Config) -> bool {
@@ -71,7 +56,8 @@ impl Context<'_> {
         }
         self.share_out_time();
         let took_ns = (self.clock_ns - started_ns).max(0) as u64;
-        (self.counters).add((command.id, CommandStat::Nanoseconds), took_ns);
+        self.counters
+            .add((command.id, CommandStat::Nanoseconds), took_ns);
         Duration::from_nanos(took_ns)
     }
 
@@ -87,7 +73,8 @@ impl Context<'_> {
         let sharers = &self.untimed.ids[..std::mem::take(&mut self.untimed.len)];
         let each_ns = (self.clock_ns - since_ns).max(0) as u64 / sharers.len().max(1) as u64;
         for &id in sharers {
-            (self.counters).add((usize::from(id), CommandStat::Nanoseconds), each_ns);
+            self.counters
+                .add((usize::from(id), CommandStat::Nanoseconds), each_ns);
         }
     }
 }

@@ -18,7 +18,8 @@ impl Ord for Indexed {
             .zip(&other.key)
             .take_while(|(own, other)| own == other)
             .count();
-        let (own_rest, other_rest) = (&self.key[shared..], &other.key[shared..]);
+        let own_rest = &self.key[shared..];
+        let other_rest = &other.key[shared..];
         let folded = || {
             own_rest
                 .iter()

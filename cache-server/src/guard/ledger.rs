@@ -127,7 +127,9 @@ impl Ledger {
         };
         if let Some(case) = cases.get_mut(&write.id) {
             if case.serial < notice.serial {
-                (case.serial, case.trial, case.refused) = (notice.serial, trial(), 0);
+                case.serial = notice.serial;
+                case.trial = trial();
+                case.refused = 0;
             }
             return true;
         }
@@ -207,7 +209,8 @@ impl Ledger {
             case.building_until = now + FILL_MS;
             return Verdict::Inherited;
         }
-        (case.deadline, case.building_until) = (None, 0);
+        case.deadline = None;
+        case.building_until = 0;
         Verdict::Proven
     }
 

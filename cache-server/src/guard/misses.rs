@@ -119,9 +119,11 @@ impl Misses {
 
     #[inline]
     fn claim(&mut self, id: KeyId, now: i64) -> &mut Slot {
-        let ((bucket, tag), zone) = (self.locate(id), self.zone(id));
+        let (bucket, tag) = self.locate(id);
+        let zone = self.zone(id);
         let slots = &mut self.buckets[bucket].0;
-        let (mut chosen, mut greatest_age) = (0, i64::MIN);
+        let mut chosen = 0;
+        let mut greatest_age = i64::MIN;
         for (index, slot) in slots.iter().enumerate() {
             let age = if slot.is_live(now) {
                 slot.age(now)
@@ -133,7 +135,8 @@ impl Misses {
                 return &mut slots[index];
             }
             if age > greatest_age {
-                (chosen, greatest_age) = (index, age);
+                chosen = index;
+                greatest_age = age;
             }
         }
         if greatest_age < FILL_MS {
@@ -151,7 +154,8 @@ impl Misses {
     pub fn miss(&mut self, id: KeyId, now: i64) {
         let slot = self.claim(id, now);
         if slot.open == 0 && !slot.is_being_built {
-            (slot.span_ms, slot.is_answered) = (0, false);
+            slot.span_ms = 0;
+            slot.is_answered = false;
         }
         slot.open = slot.open.saturating_add(1);
         slot.recent = slot.recent.saturating_add(1);

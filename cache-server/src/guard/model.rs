@@ -120,8 +120,9 @@ impl World {
 
     fn invalidate(&mut self, bounds: &Bounds) {
         let facts = &mut self.facts;
-        (facts.invalidated, facts.invalidated_at, facts.cached) =
-            (facts.invalidated + 1, facts.now, None);
+        facts.invalidated += 1;
+        facts.invalidated_at = facts.now;
+        facts.cached = None;
         let notice = Notice {
             at: facts.now,
             serial: facts.invalidated as u64,
@@ -201,7 +202,8 @@ impl World {
         bounds: &Bounds,
         then: &mut impl FnMut(&dyn Fn(&mut Self)),
     ) {
-        let (facts, now) = (&self.facts, self.facts.now);
+        let facts = &self.facts;
+        let now = self.facts.now;
         let turn = |world: &mut Self, reader| world.facts.readers[index] = reader;
         match facts.readers[index] {
             Reader::Idle => {
@@ -277,7 +279,8 @@ impl World {
 /// Returns how many states there are.
 fn explore(bounds: Bounds) -> Result<usize, Broken> {
     let hasher = foldhash::quality::FixedState::default();
-    let (mut seen, mut pending) = (HashSet::new(), vec![World::new(&bounds)]);
+    let mut seen = HashSet::new();
+    let mut pending = vec![World::new(&bounds)];
     while let Some(world) = pending.pop() {
         if seen.insert(world.fingerprint(&hasher)) {
             world.broken(&bounds).map_or(Ok(()), Err)?;

@@ -156,7 +156,8 @@ impl Rules {
         key: &[u8],
         mut visit: impl FnMut(&'a Template, &'a Rule),
     ) {
-        let (mut node, mut bytes) = (0, key.iter());
+        let mut node = 0;
+        let mut bytes = key.iter();
         loop {
             for &template in &self.ends[node] {
                 let template = &self.templates[template];
@@ -200,7 +201,8 @@ impl Rules {
 
     #[inline]
     pub fn terms(&self, db: usize, key: &[u8]) -> Terms {
-        let (mut terms, mut is_guarded) = (Terms::default(), true);
+        let mut terms = Terms::default();
+        let mut is_guarded = true;
         if !self.has_options {
             return terms;
         }

@@ -143,7 +143,8 @@ impl Run {
     }
 
     fn handle(&mut self, event: Event) {
-        let (now, rows) = (self.now(), &mut self.rows);
+        let now = self.now();
+        let rows = &mut self.rows;
         let mut expire = |key: usize, _: &[u8]| rows[key].cached = None;
         while self
             .ledger
@@ -162,16 +163,15 @@ impl Run {
             Event::Poll(key) if self.get(key) => {}
             Event::Poll(key) => self.after_miss(key),
             Event::NextChange => {
-                let (key, delay) = (
-                    self.arrive(self.load.changes_per_second, event),
-                    self.log_normal_us(0.5),
-                );
+                let key = self.arrive(self.load.changes_per_second, event);
+                let delay = self.log_normal_us(0.5);
                 self.rows[key].version += 1;
                 self.after(delay, Event::Invalidate(key, self.rows[key].version));
             }
             Event::Invalidate(key, version) => {
                 let row = &mut self.rows[key];
-                (row.invalidated, row.cached) = (row.invalidated.max(version), None);
+                row.invalidated = row.invalidated.max(version);
+                row.cached = None;
                 let notice = Notice {
                     at: now,
                     serial: self.now_us as u64,
@@ -191,7 +191,8 @@ impl Run {
     }
 
     fn get(&mut self, key: usize) -> bool {
-        let (now, row) = (self.now(), &self.rows[key]);
+        let now = self.now();
+        let row = &self.rows[key];
         self.score.stale +=
             usize::from(row.cached.is_some_and(|version| version < row.invalidated));
         if row.cached.is_none() && self.load.client != Client::ReadsReplica {
@@ -217,7 +218,8 @@ impl Run {
     }
 
     fn fill(&mut self, key: usize, version: u64) {
-        let (now, client) = (self.now(), self.load.client);
+        let now = self.now();
+        let client = self.load.client;
         self.rows[key].is_loading = false;
         if client == Client::GetOrSet && self.rows[key].cached.is_some() {
             return self

@@ -9,7 +9,7 @@ use super::lookahead::Lookahead;
 use super::stripe::{Keyspace, Shard, Stripe};
 use super::table::Table;
 use super::usage::Usage;
-use super::written::Written;
+use super::written::{ShortKey, Written};
 use crate::config::{Config, KeyspaceEvents};
 use crate::effects::Unit;
 use crate::error::Result;
@@ -37,7 +37,6 @@ pub struct Outcome {
 }
 
 type Hashes = SmallVec<[u64; Lookahead::MOST_KEYS]>;
-pub(super) type ShortKey = SmallVec<[u8; 56]>;
 
 /// A key that need not be hashed again, known by where it lies.
 #[derive(Clone, Copy, Default)]

@@ -3,10 +3,11 @@
 use smallvec::SmallVec;
 
 use super::changes::Event;
-use super::db::{Db, ShortKey};
+use super::db::Db;
 use super::entry::Entry;
 use super::locks::StripeSet;
 use super::stripe::Stripe;
+use super::written::ShortKey;
 use crate::config::{Config, EvictionPolicy as Policy};
 use crate::error::Result;
 use crate::stats::Stat;

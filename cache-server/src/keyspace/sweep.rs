@@ -1,9 +1,10 @@
 //! Background passes over all tables, in steps short enough that no client notices the lock.
 
-use super::db::{Db, ShortKey};
+use super::db::Db;
 use super::entry::Entry;
 use super::locks::StripeSet;
 use super::table::Table;
+use super::written::ShortKey;
 use crate::error::Result;
 use crate::stats::Stat;
 
@@ -14,7 +15,7 @@ const GROUPS_VISITED: usize = 8;
 /// How far a background pass over all tables has come.
 #[derive(Default)]
 pub struct SweepCursor {
-    stripe: usize,
+    pub stripe: usize,
     db: usize,
     group: usize,
 }

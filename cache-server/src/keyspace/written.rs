@@ -1,7 +1,10 @@
 //! What a unit remembers of each write, until the fill guard judges it.
 
-use super::db::ShortKey;
+use smallvec::SmallVec;
+
 use crate::guard::Stroke;
+
+pub(super) type ShortKey = SmallVec<[u8; 56]>;
 
 /// What a write did to a key, apart from its value. Each implies the one before.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

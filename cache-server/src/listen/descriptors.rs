@@ -30,7 +30,8 @@ fn raise_limit() -> usize {
 
 /// Lowers `maxclients` if it must, so that one client too many gets an error in place of silence.
 pub fn provide(server: &Shared) {
-    let (config, limit) = (server.config(), raise_limit());
+    let config = server.config();
+    let limit = raise_limit();
     let reserved = RESERVED + RESERVED_PER_THREAD * server.threads;
     let maxclients = limit.saturating_sub(reserved).max(1);
     if maxclients < config.maxclients {

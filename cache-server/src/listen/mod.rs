@@ -1,23 +1,25 @@
-//! Opens the server's sockets, and tells the system that it is running.
+//! Opens the server's sockets.
 
 mod accept;
+mod announce;
 mod descriptors;
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::config::{Config, Supervisor};
+use crate::config::Config;
 use crate::engine::Shared;
 use crate::loops::Loops;
 use accept::Acceptor;
+pub use announce::notify_supervisor;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListenError {
@@ -43,7 +45,8 @@ impl Drop for Presence {
 
 pub fn start(server: &Arc<Shared>, loops: Loops) -> Result<Presence, ListenError> {
     descriptors::provide(server);
-    let (config, mut presence) = (server.config(), Presence::default());
+    let config = server.config();
+    let mut presence = Presence::default();
     let plain = match (config.any_port, config.port) {
         (true, _) => bind_all(&config, 0)?,
         (false, 0) => Vec::new(),
@@ -77,14 +80,15 @@ pub fn start(server: &Arc<Shared>, loops: Loops) -> Result<Presence, ListenError
     secure
         .into_iter()
         .for_each(|listener| acceptor.serve_tcp(listener, true));
-    presence.files.extend(write_pid(&config));
+    presence.files.extend(announce::write_pid(&config));
 
     Ok(presence)
 }
 
 /// Port `0` stands for a free one, which is then used on every address.
 pub fn bind_all(config: &Config, mut port: u16) -> Result<Vec<TcpListener>, ListenError> {
-    let (mut listeners, is_any) = (Vec::new(), port == 0);
+    let mut listeners = Vec::new();
+    let is_any = port == 0;
     for bind in &config.bind {
         match bind_tcp(bind.resolvable(), port, config) {
             Ok(listener) => {
@@ -138,30 +142,4 @@ fn listen<T: From<Socket>>(socket: Socket, config: &Config) -> io::Result<T> {
     socket.listen(config.tcp_backlog as i32)?;
     socket.set_nonblocking(true)?;
     Ok(socket.into())
-}
-
-/// As in Redis, a pid file that cannot be written does not stop the server.
-fn write_pid(config: &Config) -> Option<PathBuf> {
-    let path = config.resolve(&config.pidfile)?;
-    let written = fs::write(&path, format!("{}\n", std::process::id()));
-    let warn = |error: &_| tracing::warn!("cannot write the pid file {}: {error}", path.display());
-    written.inspect_err(warn).ok().map(|()| path)
-}
-
-pub fn notify_supervisor(supervisor: Supervisor) {
-    let sent = match (supervisor, std::env::var("NOTIFY_SOCKET")) {
-        (Supervisor::No, _) | (Supervisor::Auto, Err(_)) => return,
-        (_, Err(_)) => Err(io::Error::other("NOTIFY_SOCKET is not set")),
-        (_, Ok(path)) => {
-            // A leading @ stands for the zero byte of an abstract address.
-            let path = path
-                .strip_prefix('@')
-                .map_or(path.clone(), |name| format!("\0{name}"));
-            let socket = UnixDatagram::unbound().map(Socket::from);
-            socket.and_then(|socket| socket.send_to(b"READY=1\n", &SockAddr::unix(path)?))
-        }
-    };
-    if let Err(error) = sent {
-        tracing::warn!("cannot tell systemd that the server is ready: {error}");
-    }
 }

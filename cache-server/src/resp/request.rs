@@ -178,7 +178,8 @@ mod tests {
 
     /// Parses as a connection would if the input came `step` bytes at a time.
     fn parse_in_steps(input: &[u8], step: usize) -> Result<(Parsed, Vec<&[u8]>)> {
-        let (mut known, mut end) = (Progress::default(), 0);
+        let mut known = Progress::default();
+        let mut end = 0;
         loop {
             end = input.len().min(end + step);
             let mut argv = Argv::new();

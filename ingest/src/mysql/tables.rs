@@ -105,11 +105,7 @@ fn contains_type(wide: &str, narrow: &str) -> bool {
 
 /// A name as the server compares it.
 pub(crate) fn folded(name: TableName, folds_names: bool) -> TableName {
-    if folds_names {
-        TableName::new(name.database.to_lowercase(), name.table.to_lowercase())
-    } else {
-        name
-    }
+    if folds_names { name.folded() } else { name }
 }
 
 pub(super) fn parameters(name: &TableName) -> Vec<Value> {

@@ -6,9 +6,10 @@ use std::net::Ipv4Addr;
 use unstale_schemas::value::ColumnType;
 
 use super::charset::Charset;
+use super::flavor::Flavor;
 use super::layout::ColumnLayout;
 use super::storage::{Clock, Storage};
-use super::table_map::{Flavor, MappedColumn};
+use super::table_map::MappedColumn;
 use super::{json, number, temporal};
 use crate::binlog::cursor::{big_endian, inflate, little_endian};
 use crate::binlog::uuid::Hyphenated;

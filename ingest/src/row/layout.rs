@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 use unstale_schemas::table::same_name;
 
 use super::charset::Charset;
+use super::flavor::Flavor;
 use super::storage::{Clock, Storage};
-use super::table_map::{Flavor, MappedColumn, TableMap};
+use super::table_map::{MappedColumn, TableMap};
 
 /// Every column in order, the invisible and generated ones too.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

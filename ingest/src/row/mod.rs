@@ -8,6 +8,7 @@
 
 mod charset;
 mod event;
+mod flavor;
 mod format;
 mod image;
 mod json;
@@ -22,9 +23,10 @@ mod temporal;
 mod tests;
 
 pub use event::{RowKind, RowsEvent};
+pub use flavor::Flavor;
 pub use image::{Row, Rows, Scratch, Value};
 pub use layout::{ColumnLayout, Layout};
 pub use plan::{Misfit, Plan};
-pub use table_map::{Flavor, TableMap, table_id};
+pub use table_map::{TableMap, table_id};
 
 pub use crate::binlog::cursor::Malformed;

@@ -2,7 +2,7 @@
 
 use std::fmt::{Debug, UpperExp, Write};
 
-use super::table_map::Flavor;
+use super::flavor::Flavor;
 use crate::binlog::cursor::{big_endian, little_endian};
 
 /// A two's complement integer of one to eight bytes.

@@ -1,9 +1,10 @@
 //! What to do with each column of one table, worked out once for all its rows.
 
+use super::flavor::Flavor;
 use super::format::Format;
 use super::layout::Layout;
 use super::storage::{Clock, Extent, Storage};
-use super::table_map::{Flavor, TableMap};
+use super::table_map::TableMap;
 
 /// The layout is not that of the table when the event was written.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

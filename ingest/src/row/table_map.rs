@@ -2,16 +2,10 @@
 
 use unstale_schemas::table::TableName;
 
+use super::flavor::Flavor;
 use super::storage::Storage;
 use crate::binlog::collation::charset_name;
 use crate::binlog::cursor::{Cursor, Malformed, little_endian};
-
-/// The two families count different columns in a table map's optional metadata.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flavor {
-    MySql,
-    MariaDb,
-}
 
 #[derive(Debug, Clone)]
 pub struct TableMap {

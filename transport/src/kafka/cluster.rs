@@ -71,11 +71,16 @@ impl Cluster {
         found: Vec<Description>,
     ) -> Result<Cluster> {
         let topics = Topics::new(&options, &producer);
-        let (limits, names) = (topics.limits().await?, topics.names);
+        let limits = topics.limits().await?;
+        let names = topics.names;
         let stated = options.settings.get("message.max.bytes");
         let stated = stated.and_then(|bytes| bytes.parse().ok());
         let usual = MESSAGE_BYTES + FRAMING_BYTES;
-        let batch_bytes = (limits.message_bytes.into_iter().chain(stated)).fold(usual, usize::min);
+        let batch_bytes = limits
+            .message_bytes
+            .into_iter()
+            .chain(stated)
+            .fold(usual, usize::min);
         if batch_bytes < LEAST_MESSAGE_BYTES {
             return Err(Error::Kafka(format!(
                 "messages are limited to {batch_bytes} bytes; \
@@ -116,14 +121,17 @@ impl Cluster {
     /// Whether a partition that a group hands out is in use. It may have been added since start-up.
     pub(super) fn admit(&self, lane: Lane) -> bool {
         if lane.topic == Topic::Changes {
-            (self.partitions).fetch_max(lane.partition + 1, Ordering::Relaxed);
+            self.partitions
+                .fetch_max(lane.partition + 1, Ordering::Relaxed);
         }
         lane.partition < self.partitions(lane.topic)
     }
 
     pub(super) async fn committed(&self, lane: Lane) -> Result<Option<u64>> {
-        let (options, health) = (&self.options, &self.producer.health);
-        let (config, name) = (options.bystander(lane.topic), options.name(lane.topic));
+        let options = &self.options;
+        let health = &self.producer.health;
+        let config = options.bystander(lane.topic);
+        let name = options.name(lane.topic);
         let what = format!("read the committed offsets of {name}");
         let context = health.clone();
         let request = move || {

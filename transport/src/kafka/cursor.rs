@@ -28,7 +28,8 @@ impl KafkaCursor {
     ) -> Result<KafkaCursor> {
         let (sender, batches) = mpsc::channel(1);
         if !offsets.is_empty() {
-            let (config, topic) = (options.bystander(lane.topic), options.name(lane.topic));
+            let config = options.bystander(lane.topic);
+            let topic = options.name(lane.topic);
             let consumer = consumer_at(&config, health, &topic, (lane.partition, offsets.start))?;
             spawn("kafka-replay", move || {
                 if let Err(error) = pass(&consumer, &topic, lane, offsets, &sender) {

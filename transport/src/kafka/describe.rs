@@ -15,12 +15,12 @@ use rdkafka::types::RDKafkaAdminOp;
 use super::health::TIMEOUT;
 
 #[derive(Clone, Debug)]
-pub(super) struct Description {
+pub(crate) struct Description {
     /// The same for all topics on brokers before 2.8.
-    pub(super) id: String,
-    pub(super) partitions: u32,
+    pub(crate) id: String,
+    pub(crate) partitions: u32,
     /// False only if the broker says that this account may not both read and write it.
-    pub(super) is_usable: bool,
+    pub(crate) is_usable: bool,
 }
 
 /// A librdkafka object and the function that frees it.
@@ -36,7 +36,7 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Describes each topic in order; `None` for one that does not exist. Blocks, and makes no topic.
-pub(super) fn describe_topics<C: ClientContext>(
+pub(crate) fn describe_topics<C: ClientContext>(
     client: &Client<C>,
     names: &[String],
 ) -> KafkaResult<Vec<Option<Description>>> {

@@ -15,19 +15,19 @@ use crate::lane::BATCH_BYTES;
 use crate::{Message, Result};
 
 /// A poll returns as soon as a message arrives. This only bounds how late other duties are seen.
-pub(super) const POLL_TIME: Duration = Duration::from_millis(250);
+pub(crate) const POLL_TIME: Duration = Duration::from_millis(250);
 
 /// The next offset of each partition.
-pub(super) type Positions = BTreeMap<u32, u64>;
+pub(crate) type Positions = BTreeMap<u32, u64>;
 
 #[derive(Default)]
-pub(super) struct Fetched {
-    pub(super) messages: BTreeMap<u32, Vec<Message>>,
+pub(crate) struct Fetched {
+    pub(crate) messages: BTreeMap<u32, Vec<Message>>,
     /// What ended the batch, after its messages.
-    pub(super) error: Option<KafkaError>,
+    pub(crate) error: Option<KafkaError>,
 }
 
-pub(super) fn fetch<C: ConsumerContext>(consumer: &BaseConsumer<C>, wait: Duration) -> Fetched {
+pub(crate) fn fetch<C: ConsumerContext>(consumer: &BaseConsumer<C>, wait: Duration) -> Fetched {
     let mut fetched = Fetched::default();
     let (mut bytes, mut wait) = (0, wait);
     while bytes < BATCH_BYTES && fetched.error.is_none() {
@@ -49,14 +49,14 @@ pub(super) fn fetch<C: ConsumerContext>(consumer: &BaseConsumer<C>, wait: Durati
     fetched
 }
 
-pub(super) fn header<'a>(message: &'a BorrowedMessage<'_>) -> &'a [u8] {
+pub(crate) fn header<'a>(message: &'a BorrowedMessage<'_>) -> &'a [u8] {
     let ours = |headers: &'a rdkafka::message::BorrowedHeaders| {
         headers.iter().find(|header| header.key == HEADER)?.value
     };
     message.headers().and_then(ours).unwrap_or_default()
 }
 
-pub(super) fn partition_list(
+pub(crate) fn partition_list(
     topic: &str,
     positions: &Positions,
 ) -> KafkaResult<TopicPartitionList> {
@@ -68,7 +68,7 @@ pub(super) fn partition_list(
 }
 
 /// A consumer of one partition from `start` on, outside any group.
-pub(super) fn consumer_at(
+pub(crate) fn consumer_at(
     config: &ClientConfig,
     health: &Health,
     topic: &str,
@@ -83,7 +83,7 @@ pub(super) fn consumer_at(
 }
 
 /// Like [`refuse_if_final`], for a consumer that needs no rights on its group.
-pub(super) fn refuse_if_unreadable(topic: &str, error: &KafkaError) -> Result<()> {
+pub(crate) fn refuse_if_unreadable(topic: &str, error: &KafkaError) -> Result<()> {
     match error.rdkafka_error_code() {
         Some(Code::GroupAuthorizationFailed) => Ok(()),
         _ => refuse_if_final(&format!("read {topic}"), error),
@@ -91,7 +91,7 @@ pub(super) fn refuse_if_unreadable(topic: &str, error: &KafkaError) -> Result<()
 }
 
 /// Whether the broker no longer has the offset that the consumer had come to.
-pub(super) fn lost_its_place(error: &KafkaError) -> bool {
+pub(crate) fn lost_its_place(error: &KafkaError) -> bool {
     matches!(
         error.rdkafka_error_code(),
         Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation)
@@ -99,7 +99,7 @@ pub(super) fn lost_its_place(error: &KafkaError) -> bool {
 }
 
 /// What the consumer's group has committed for a partition. Blocks.
-pub(super) fn committed<C: ConsumerContext>(
+pub(crate) fn committed<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     topic: &str,
     partition: u32,
@@ -116,7 +116,7 @@ pub(super) fn committed<C: ConsumerContext>(
 }
 
 /// Without rights on its group a consumer's requests only time out. The cause is in its queue.
-pub(super) fn group_refusal(consumer: &BaseConsumer<Health>) -> Option<KafkaError> {
+pub(crate) fn group_refusal(consumer: &BaseConsumer<Health>) -> Option<KafkaError> {
     let mut errors = std::iter::from_fn(|| consumer.poll(POLL_TIME)?.err()).take(10);
     errors.find(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed))
 }

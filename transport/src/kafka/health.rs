@@ -17,13 +17,13 @@ use crate::blocking::blocking;
 use crate::{Error, Result};
 
 /// The wait for one answer from a broker.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-pub(super) const RETRY_DELAY: Duration = Duration::from_millis(250);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_millis(250);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Shared by all the clients of one log.
 #[derive(Clone)]
-pub(super) struct Health(Arc<State>);
+pub(crate) struct Health(Arc<State>);
 
 struct State {
     brokers: String,
@@ -43,7 +43,7 @@ struct Outage {
 }
 
 impl Health {
-    pub(super) fn new(brokers: &str, patience: Option<Duration>) -> Health {
+    pub(crate) fn new(brokers: &str, patience: Option<Duration>) -> Health {
         Health(Arc::new(State {
             brokers: brokers.to_owned(),
             patience,
@@ -54,27 +54,27 @@ impl Health {
     }
 
     /// Ends all calls, now and later. The first cause is the one that is kept.
-    pub(super) fn fail(&self, cause: String) {
+    pub(crate) fn fail(&self, cause: String) {
         self.0.failure.send_modify(|first| {
             first.get_or_insert(cause);
         });
     }
 
-    pub(super) fn fail_with(&self, error: Error) {
+    pub(crate) fn fail_with(&self, error: Error) {
         self.fail(match error {
             Error::Kafka(cause) => cause,
             other => other.to_string(),
         });
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match &*self.0.failure.borrow() {
             Some(cause) => Err(Error::Kafka(cause.clone())),
             None => Ok(()),
         }
     }
 
-    pub(super) async fn unless_failed<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    pub(crate) async fn unless_failed<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let mut failure = self.0.failure.subscribe();
         tokio::select! {
             biased;
@@ -86,12 +86,13 @@ impl Health {
     }
 
     /// Repeats a blocking request until it is answered. `what` completes "cannot ...".
-    pub(super) async fn retry<T: Send + 'static>(
+    pub(crate) async fn retry<T: Send + 'static>(
         &self,
         what: &str,
         request: impl Fn() -> KafkaResult<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let (request, started) = (Arc::new(request), Instant::now());
+        let request = Arc::new(request);
+        let started = Instant::now();
         loop {
             let request = request.clone();
             let error = match self.unless_failed(blocking(move || request())).await? {
@@ -125,7 +126,9 @@ impl Health {
     fn complain(&self, cause: &str) {
         let mut outage = self.0.outage.lock();
         outage.cause = Some(cause.to_owned());
-        let due = (outage.logged).is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL);
+        let due = outage
+            .logged
+            .is_none_or(|at| at.elapsed() > COMPLAINT_INTERVAL);
         if due && self.0.patience.is_none() {
             outage.logged = Some(Instant::now());
             warn!(brokers = self.0.brokers, cause, "waiting for Kafka");
@@ -134,7 +137,7 @@ impl Health {
 }
 
 /// Turns the errors that waiting cannot mend into ours.
-pub(super) fn refuse_if_final(what: &str, error: &KafkaError) -> Result<()> {
+pub(crate) fn refuse_if_final(what: &str, error: &KafkaError) -> Result<()> {
     let mend = match error.rdkafka_error_code() {
         Some(Code::TopicAuthorizationFailed) => "grant Describe, Read and Write on the topics",
         Some(Code::GroupAuthorizationFailed) => "grant Read on the group, named as the topic is",
@@ -152,7 +155,7 @@ pub(super) fn refuse_if_final(what: &str, error: &KafkaError) -> Result<()> {
     Err(Error::Kafka(format!("cannot {what}: {cause}; {mend}")))
 }
 
-pub(super) fn bad_settings(error: KafkaError) -> Error {
+pub(crate) fn bad_settings(error: KafkaError) -> Error {
     Error::Kafka(format!("{}; check the [kafka] settings", describe(&error)))
 }
 

@@ -189,7 +189,8 @@ impl<'a> Session<'a> {
         // A partition that was paused before its first message has forgotten where it started.
         for (&partition, &next) in &self.positions {
             let offset = Offset::Offset(next as i64);
-            (self.consumer).seek(&self.name, partition as i32, offset, TIMEOUT)?;
+            self.consumer
+                .seek(&self.name, partition as i32, offset, TIMEOUT)?;
         }
         self.consumer.resume(&self.assignment()?)
     }
@@ -222,8 +223,10 @@ impl<'a> Session<'a> {
     }
 
     fn take_on(&mut self, partitions: &[u32]) -> Result<(), Interruption> {
-        let (cluster, topic) = (&self.member.cluster, self.member.topic);
-        let (mut starts, mut gaps) = (Vec::new(), Vec::new());
+        let cluster = &self.member.cluster;
+        let topic = self.member.topic;
+        let mut starts = Vec::new();
+        let mut gaps = Vec::new();
         let mut positions = Positions::new();
         for &partition in partitions {
             if !cluster.admit(topic.lane(partition)) {
@@ -265,7 +268,8 @@ impl<'a> Session<'a> {
         let assignment = self.assignment()?;
         let revoked: Vec<_> = std::mem::take(&mut self.positions).into_keys().collect();
         if !revoked.is_empty() {
-            (self.outbox).retain(|event| !matches!(event, Event::Messages(..)));
+            self.outbox
+                .retain(|event| !matches!(event, Event::Messages(..)));
             self.outbox.push_back(Event::Revoked(revoked));
         }
         // A pause outlasts the assignment.

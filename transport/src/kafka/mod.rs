@@ -2,17 +2,17 @@
 
 mod cluster;
 mod cursor;
-mod describe;
-mod fetch;
-mod foreign;
+pub(crate) mod describe;
+pub(crate) mod fetch;
+
 mod gaps;
-mod health;
+pub(crate) mod health;
 mod member;
 mod options;
 mod producer;
 mod store;
 mod subscription;
-mod threads;
+pub(crate) mod threads;
 mod topics;
 mod versions;
 
@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use cluster::Cluster;
 pub(crate) use cursor::KafkaCursor;
-pub use foreign::{ForeignBatch, ForeignGroup, ForeignMessage, ForeignReader, ForeignTopics};
+
 pub use options::KafkaOptions;
 use producer::Record;
 pub(crate) use store::KafkaStore;

@@ -103,14 +103,14 @@ impl KafkaOptions {
         }
     }
 
-    pub(super) fn name(&self, topic: Topic) -> String {
+    pub(crate) fn name(&self, topic: Topic) -> String {
         match topic {
             Topic::Changes => self.topic.clone(),
             other => format!("{}.{}", self.topic, other.name()),
         }
     }
 
-    pub(super) fn store_name(&self) -> String {
+    pub(crate) fn store_name(&self) -> String {
         format!("{}.state", self.topic)
     }
 
@@ -133,19 +133,19 @@ impl KafkaOptions {
     }
 
     /// Reads where it is told to. It names a group, as librdkafka demands, and never joins it.
-    pub(super) fn bystander(&self, topic: Topic) -> ClientConfig {
+    pub(crate) fn bystander(&self, topic: Topic) -> ClientConfig {
         let mut config = self.member(topic);
         config.set("enable.auto.commit", "false");
         config.set("enable.partition.eof", "true");
         config
     }
 
-    pub(super) fn foreign_group(&self) -> String {
+    pub(crate) fn foreign_group(&self) -> String {
         format!("{}.read", self.topic)
     }
 
     /// For another tool's topics. It commits only what it is told to.
-    pub(super) fn foreign(&self) -> ClientConfig {
+    pub(crate) fn foreign(&self) -> ClientConfig {
         let mut config = self.member(Topic::Control);
         config.set("group.id", self.foreign_group());
         config.set("enable.auto.commit", "false");

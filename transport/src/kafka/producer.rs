@@ -54,8 +54,9 @@ impl Producer {
             health: health.clone(),
             ledger: watch::Sender::default(),
         };
-        let client: BaseProducer<_> =
-            (config.create_with_context(deliveries)).map_err(bad_settings)?;
+        let client: BaseProducer<_> = config
+            .create_with_context(deliveries)
+            .map_err(bad_settings)?;
         let client = Arc::new(client);
         let polled = client.clone();
         // The thread holds the last reference, so that closing the client blocks nobody else.
@@ -130,7 +131,8 @@ impl Producer {
 
     pub(super) async fn bounds(&self, topic: &str, partition: u32) -> Result<Range<u64>> {
         let what = format!("read the offsets of {topic}");
-        let (producer, topic) = (self.clone(), topic.to_owned());
+        let producer = self.clone();
+        let topic = topic.to_owned();
         let request = move || producer.try_bounds(&topic, partition);
         self.health.retry(&what, request).await
     }
@@ -146,7 +148,8 @@ impl Producer {
 
     pub(super) async fn describe(&self, topics: &[String]) -> Result<Vec<Option<Description>>> {
         let what = format!("look up the topics {}", topics.join(", "));
-        let (client, topics) = (self.client.clone(), topics.to_vec());
+        let client = self.client.clone();
+        let topics = topics.to_vec();
         let request = move || describe_topics(client.client(), &topics);
         self.health.retry(&what, request).await
     }

@@ -99,7 +99,8 @@ impl KafkaStore {
 
     async fn send(&self, (key, value): &Change, version: &[u8]) -> Result<()> {
         let body = value.as_ref().map(|value| value.get().as_bytes());
-        let (bytes, limit) = (key.len() + body.map_or(0, <[u8]>::len), self.message_bytes);
+        let bytes = key.len() + body.map_or(0, <[u8]>::len);
+        let limit = self.message_bytes;
         if bytes > limit {
             return Err(Error::TooLarge { bytes, limit });
         }
@@ -170,7 +171,9 @@ fn follow(store: &Weak<KafkaStore>, consumer: &BaseConsumer<Health>, first_end: 
             Some(Ok(record)) => store.apply(&record),
             // Compaction may have taken the records just before the end.
             Some(Err(KafkaError::PartitionEOF(_))) => {
-                (store.applied).send_modify(|applied| *applied = first_end.max(*applied));
+                store
+                    .applied
+                    .send_modify(|applied| *applied = first_end.max(*applied));
                 Ok(())
             }
             Some(Err(error)) => refuse_if_unreadable(&store.topic, &error),

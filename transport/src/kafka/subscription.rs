@@ -97,7 +97,8 @@ impl KafkaSubscription {
         let mut open_gaps = self.open_gaps.lock();
         if open_gaps.get(&partition).is_some_and(|&end| next >= end) {
             open_gaps.remove(&partition);
-            let (cluster, lane) = (self.cluster.clone(), self.topic.lane(partition));
+            let cluster = self.cluster.clone();
+            let lane = self.topic.lane(partition);
             // A failure here has failed the log, which the next call reports.
             let clear = async move { drop(gaps::clear(&cluster.store, lane).await) };
             self.clearing.spawn_on(clear, &self.runtime);

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-pub(super) fn spawn(
+pub(crate) fn spawn(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<std::thread::Thread> {

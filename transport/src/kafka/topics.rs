@@ -73,7 +73,8 @@ impl<'a> Topics<'a> {
             Some(replicas) => replicas as i32,
             None => self.producer.count_brokers().await?.clamp(1, 3) as i32,
         };
-        let topics: Vec<_> = (missing.iter())
+        let topics: Vec<_> = missing
+            .iter()
             .map(|name| self.blueprint(name, replicas))
             .collect();
         let admin = self.admin()?;
@@ -107,16 +108,22 @@ impl<'a> Topics<'a> {
             topic(self.options.partitions as i32).set("cleanup.policy", "delete")
         } else if name == self.options.store_name() {
             // Only closed segments are compacted, and every process reads the topic as it starts.
-            (topic(1).set("cleanup.policy", "compact")).set("segment.ms", "14400000")
+            topic(1)
+                .set("cleanup.policy", "compact")
+                .set("segment.ms", "14400000")
         } else if name == self.options.name(Topic::DeadLetters) {
-            (topic(1).set("cleanup.policy", "delete")).set("retention.ms", "-1")
+            topic(1)
+                .set("cleanup.policy", "delete")
+                .set("retention.ms", "-1")
         } else {
             topic(1).set("cleanup.policy", "delete")
         }
     }
 
     pub(super) async fn limits(&self) -> Result<Limits> {
-        let topics: Vec<_> = (self.names.iter())
+        let topics: Vec<_> = self
+            .names
+            .iter()
             .map(|name| ResourceSpecifier::Topic(name))
             .collect();
         let admin = self.admin()?;
@@ -146,7 +153,10 @@ impl<'a> Topics<'a> {
 
     fn admin(&self) -> Result<AdminClient<Health>> {
         let health = self.producer.health.clone();
-        (self.options.admin().create_with_context(health)).map_err(bad_settings)
+        self.options
+            .admin()
+            .create_with_context(health)
+            .map_err(bad_settings)
     }
 }
 

@@ -11,11 +11,15 @@ use redis::aio::MultiplexedConnection;
 use redis::{
     Cmd, ConnectionAddr, FromRedisValue, InfoDict, Pipeline, RedisError, RedisResult, Value,
 };
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 use unstale_schemas::guard::Registration;
 
 use super::dialer::Dialer;
 use super::error::Failure;
+
+/// Encoding a key takes several times its own memory, so further keys wait as they are.
+const MOST_KEYS_IN_FLIGHT: usize = 16 << 10;
 
 /// What INFO says of a server.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use crate::guard::{Post, Stroke, Terms, Verdict, Write};
 use crate::keyspace::changes::Event;
-use crate::keyspace::db::{Db, ShortKey};
+use crate::keyspace::db::Db;
 use crate::keyspace::entry::{Entry, Value};
 use crate::keyspace::table::Place;
-use crate::keyspace::written::{Reach, Written};
+use crate::keyspace::written::{Reach, ShortKey, Written};
 use crate::number::print_integer;
 use crate::rdb;
 

@@ -9,9 +9,10 @@ use unstale_schemas::guard::{Explanation, PatternOrder, Registration, RuleStats}
 use unstale_schemas::pattern::{Part, Pattern};
 
 use crate::guard::{Decree, Notice, Post, Rules, Sought, Swap};
-use crate::keyspace::db::{Db, ShortKey};
+use crate::keyspace::db::Db;
 use crate::keyspace::entry::Entry;
 use crate::keyspace::lookahead::Lookahead;
+use crate::keyspace::written::ShortKey;
 
 /// A wildcard with more candidates than this is reclaimed in the background.
 const MOST_DELETED_AT_ONCE: usize = 4096;

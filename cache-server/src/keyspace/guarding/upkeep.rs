@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::Result;
-use crate::keyspace::db::{Db, ShortKey};
+use crate::keyspace::db::Db;
 use crate::keyspace::locks::StripeSet;
+use crate::keyspace::written::ShortKey;
 
 const TIMERS_PER_STEP: usize = 128;
 const KEYS_PER_STEP: usize = 128;
@@ -14,7 +15,7 @@ const KEYS_PER_STEP: usize = 128;
 pub struct PassCursor {
     /// The number of the pass that is under way.
     pass: Option<u64>,
-    stripe: usize,
+    pub stripe: usize,
     db: usize,
     position: u64,
 }

@@ -8,8 +8,8 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::ForeignGroup;
 use super::fetcher::{Fetcher, ForeignMessage, offset};
+use super::group::ForeignGroup;
 use super::survey::{Place, Survey, Surveyor, offset_list, offsets};
 use crate::blocking::blocking;
 use crate::kafka::fetch::POLL_TIME;
@@ -164,7 +164,8 @@ impl ForeignReader {
                 *next = (*next).clamp(held.start, held.end);
             }
         }
-        (self.has_gap, self.fetcher) = (true, Fetcher(None));
+        self.has_gap = true;
+        self.fetcher = Fetcher(None);
         self.adopt(survey, false).await
     }
 
@@ -176,7 +177,8 @@ impl ForeignReader {
             let is_remade = followed.id != found.id && !followed.id.is_empty();
             if followed.id != found.id {
                 info!(topic = name, "reading another tool's topic");
-                (followed.id, followed.offsets) = (found.id.clone(), Vec::new());
+                followed.id = found.id.clone();
+                followed.offsets = Vec::new();
                 self.unsaved.insert(name.clone(), Some(found.id.clone()));
             }
             self.has_gap |= is_remade;
@@ -218,7 +220,8 @@ impl ForeignReader {
         };
         for (name, _) in self.topics.extract_if(.., is_deleted) {
             self.unsaved.insert(name, None);
-            (self.has_gap, self.fetcher) = (true, Fetcher(None));
+            self.has_gap = true;
+            self.fetcher = Fetcher(None);
         }
     }
 
@@ -283,11 +286,14 @@ impl ForeignReader {
 
     async fn commit_offsets(&mut self) -> Result<bool> {
         let is_due = self.recommitted.elapsed() > RECOMMIT_INTERVAL;
-        let moved = (self.places()).filter(|(.., (next, last))| is_due || *last != Some(*next));
+        let moved = self
+            .places()
+            .filter(|(.., (next, last))| is_due || *last != Some(*next));
         // Kafka refuses a whole commit for the sake of one topic that is gone.
         let moved = moved.filter(|(name, ..)| self.topics[*name].looks_missing == 0);
         let list = offset_list(moved.map(|(name, at, (next, _))| (name, at, offset(next))));
-        let (list, client) = (list.map_err(bad_settings)?, self.surveyor.client.clone());
+        let list = list.map_err(bad_settings)?;
+        let client = self.surveyor.client.clone();
         if self.is_member
             && list.count() > 0
             && let Err(error) = blocking(move || client.commit(&list, CommitMode::Sync)).await

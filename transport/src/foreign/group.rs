@@ -6,15 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use tokio::sync::{oneshot, watch};
 
-use super::ForeignTopics;
+use super::seat::Seat;
 use super::survey::Surveyor;
+use super::topics::ForeignTopics;
 use crate::kafka::fetch::POLL_TIME;
 use crate::kafka::health::{Health, bad_settings, refuse_if_final};
 use crate::kafka::threads::spawn;
@@ -24,12 +21,6 @@ use crate::{Result, Topic};
 const LEAVING_TIME: Duration = Duration::from_secs(2);
 /// How long a command tries to reach the brokers.
 const PATIENCE: Duration = Duration::from_secs(12);
-
-pub(super) struct Seat {
-    pub health: Health,
-    /// `None` until the group has decided.
-    is_chosen: watch::Sender<Option<bool>>,
-}
 
 pub struct ForeignGroup {
     pub(super) surveyor: Surveyor,
@@ -54,13 +45,19 @@ impl ForeignGroup {
             health: Health::new(&kafka.brokers, (!is_member).then_some(PATIENCE)),
             is_chosen: watch::Sender::new((!is_member).then_some(true)),
         };
-        let client: BaseConsumer<_> =
-            (kafka.foreign().create_with_context(seat)).map_err(bad_settings)?;
+        let client: BaseConsumer<_> = kafka
+            .foreign()
+            .create_with_context(seat)
+            .map_err(bad_settings)?;
         if is_member {
-            (client.subscribe(&[&kafka.name(Topic::Control)])).map_err(bad_settings)?;
+            client
+                .subscribe(&[&kafka.name(Topic::Control)])
+                .map_err(bad_settings)?;
         }
-        let (client, (leaving, left)) = (Arc::new(client), oneshot::channel());
-        let (polled, what) = (client.clone(), format!("join {}", kafka.foreign_group()));
+        let client = Arc::new(client);
+        let (leaving, left) = oneshot::channel();
+        let polled = client.clone();
+        let what = format!("join {}", kafka.foreign_group());
         // The thread holds the last reference, so that closing the client blocks nobody else.
         spawn("kafka-elect", move || {
             while Arc::strong_count(&polled) > 1 {
@@ -98,34 +95,5 @@ impl ForeignGroup {
     pub async fn leave(self) {
         drop(self.surveyor);
         let _ = tokio::time::timeout(LEAVING_TIME, self.left).await;
-    }
-}
-
-impl ClientContext for Seat {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
-        self.health.log(level, facility, line);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.health.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Seat {
-    /// The reader goes on through a rebalance. Two that overlap only repeat some deletions.
-    fn rebalance(
-        &self,
-        consumer: &BaseConsumer<Self>,
-        kind: RDKafkaRespErr,
-        partitions: &mut TopicPartitionList,
-    ) {
-        // These fail only on a consumer that is closing.
-        if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            let _ = consumer.assign(&TopicPartitionList::new());
-            let is_chosen = partitions.elements().iter().any(|it| it.partition() == 0);
-            self.is_chosen.send_replace(Some(is_chosen));
-        } else {
-            let _ = consumer.unassign();
-        }
     }
 }

@@ -1,19 +1,10 @@
-//! Topics that another tool writes. One process at a time reads them all, and the others stand by.
-
-mod fetcher;
-mod group;
-mod reader;
-mod survey;
+//! Which topics are another tool's.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-pub use fetcher::ForeignMessage;
-pub use group::ForeignGroup;
-pub use reader::{ForeignBatch, ForeignReader};
-
-use super::KafkaOptions;
 use crate::Topic;
+use crate::kafka::KafkaOptions;
 
 #[derive(Clone)]
 pub struct ForeignTopics {
@@ -30,7 +21,7 @@ impl ForeignTopics {
         name == self.kafka.store_name() || own.any(|own| own == name)
     }
 
-    fn choose(&self, existing: &BTreeSet<String>) -> Vec<String> {
+    pub(super) fn choose(&self, existing: &BTreeSet<String>) -> Vec<String> {
         let is_named = |name: &&str| self.globs.iter().any(|glob| glob.matches(name));
         let names = existing.iter().map(String::as_str);
         let mut chosen: BTreeSet<&str> = names.filter(is_named).collect();

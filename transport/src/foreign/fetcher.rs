@@ -43,7 +43,8 @@ impl Fetcher {
         places: impl Iterator<Item = (&'a String, usize, u64)>,
     ) -> Result<Self> {
         let open = || {
-            let (config, health) = (surveyor.topics.kafka.foreign(), surveyor.health().clone());
+            let config = surveyor.topics.kafka.foreign();
+            let health = surveyor.health().clone();
             let consumer: BaseConsumer<_> = config.create_with_context(health)?;
             consumer.assign(&offset_list(places.map(|it| (it.0, it.1, offset(it.2))))?)?;
             KafkaResult::Ok(Self(Some(Arc::new(consumer))))

@@ -10,8 +10,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::mpsc;
 
-use super::ForeignTopics;
-use super::group::Seat;
+use super::seat::Seat;
+use super::topics::ForeignTopics;
 use crate::Result;
 use crate::kafka::describe::describe_topics;
 use crate::kafka::health::{Health, TIMEOUT};
@@ -135,7 +135,8 @@ pub(super) fn offset_list<'a>(
     let mut list = TopicPartitionList::new();
     for (topic, partition, offset) in places {
         // Adding the two together would search the list each time.
-        (list.add_partition(topic, partition as i32)).set_offset(offset)?;
+        list.add_partition(topic, partition as i32)
+            .set_offset(offset)?;
     }
     Ok(list)
 }
