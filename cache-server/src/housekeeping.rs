@@ -20,6 +20,7 @@ const TRACKED_KEYS_PER_STEP: usize = 256;
 const COMPACTED_PER_STEP: usize = 256 << 10;
 /// The processor keeps track of a smaller heap's pages well enough.
 const LEAST_HUGE_HEAP_BYTES: usize = 16 << 20;
+const STEADY_BYTES_PER_TICK: usize = 256 << 10;
 const ADDRESSES_PER_TICK: usize = 32;
 const MOST_IDLE_DIRTY_BYTES: usize = 64 << 10;
 
@@ -108,12 +109,15 @@ impl Housekeeper<'_> {
         })?;
         slab::flush_cache();
         let usage = cx.survey_heap();
+        // A conversion holds up page faults, which a growing heap has all the time.
+        let is_growing = usage.active > self.activity.1 + STEADY_BYTES_PER_TICK;
         self.release_if_idle(usage);
         let is_compact = within_budget(cx, |cx| cx.compact(COMPACTED_PER_STEP))?;
         Meter::reset_turnover();
         if let Some(huge_pages) = &mut self.huge_pages
             && usage.active > LEAST_HUGE_HEAP_BYTES
             && is_compact
+            && !is_growing
         {
             huge_pages.convert(&cx.db.sample_addresses(ADDRESSES_PER_TICK)?);
         }
