@@ -110,6 +110,10 @@ impl Catalog {
         self.entries.get(name)
     }
 
+    pub fn is_defined(&self, name: &TableName) -> bool {
+        self.entry(name).is_some_and(|it| it.definition().is_some())
+    }
+
     pub fn cascades(&self, ancestor: &TableName) -> &[Cascade] {
         self.cascades.get(ancestor).map_or(&[], Vec::as_slice)
     }

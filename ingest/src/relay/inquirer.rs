@@ -43,6 +43,8 @@ pub(super) struct Inquirer {
     /// Rises whenever an answer has been news.
     pub revision: u64,
     used: BTreeSet<TableName>,
+    /// Tables whose rows have passed without a definition since MySQL last spoke of them.
+    pub unanswered: BTreeSet<TableName>,
     running: JoinSet<(Result<Answer>, Duration)>,
     /// Tables that were asked about after the running question began.
     fresher: BTreeSet<TableName>,
@@ -53,8 +55,11 @@ pub(super) struct Inquirer {
 }
 
 impl Inquirer {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub fn new(context: Arc<Context>, catalog: &Catalog) -> Self {
+        // An earlier run may have passed rows of any table that it had no definition for.
+        let unanswered = catalog.names().filter(|name| !catalog.is_defined(name));
         Self {
+            unanswered: unanswered.cloned().collect(),
             context,
             has_partial_images: false,
             defaults: BTreeMap::new(),
@@ -65,6 +70,13 @@ impl Inquirer {
             next: Instant::now(),
             next_for_all: Instant::now(),
             has_failed: false,
+        }
+    }
+
+    pub fn note_rows(&mut self, name: &TableName, catalog: &Catalog) {
+        self.note_use(name);
+        if !catalog.is_defined(name) && !self.unanswered.contains(name) {
+            self.unanswered.insert(name.clone());
         }
     }
 
@@ -148,6 +160,7 @@ impl Inquirer {
                 }
                 let mut differs = self.has_partial_images != answer.has_partial_images;
                 for name in answer.family.keys() {
+                    self.unanswered.remove(name);
                     let defaults = answer.defaults.remove(name);
                     differs |= self.defaults.remove(name) != defaults;
                     (self.defaults).extend(defaults.map(|it| (name.clone(), it)));

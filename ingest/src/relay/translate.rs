@@ -51,8 +51,8 @@ impl Translator {
     pub fn new(context: Arc<Context>, format: Format, catalog: Catalog) -> Self {
         Self {
             format,
+            inquirer: Inquirer::new(Arc::clone(&context), &catalog),
             catalog,
-            inquirer: Inquirer::new(Arc::clone(&context)),
             outlets: HashMap::new(),
             revision: 0,
             batch: Batch::new(&context.log),
@@ -114,7 +114,7 @@ impl Translator {
             return Ok(());
         }
         self.get_to_know(name).await?;
-        self.inquirer.note_use(name);
+        self.inquirer.note_rows(name, &self.catalog);
         if std::mem::replace(&mut self.revision, self.inquirer.revision) != self.revision {
             self.outlets.clear();
         }
@@ -172,11 +172,18 @@ impl Translator {
 
     /// A table whose rows have passed without a definition, and whose sweep still waits for one.
     pub fn awaited_definition(&self) -> Option<&TableName> {
-        self.undefined.iter().find(|name| {
-            match self.catalog.entry(name).map(|entry| &entry.lookup) {
-                Some(Lookup::Missing) => self.inquirer.has_failed,
-                lookup => lookup == Some(&Lookup::Forbidden),
-            }
+        let is = |name, lookup| {
+            self.catalog
+                .entry(name)
+                .is_some_and(|it| it.lookup == lookup)
+        };
+        let mut unanswered = self.inquirer.unanswered.iter();
+        let unanswered =
+            unanswered.find(|name| self.inquirer.has_failed && is(name, Lookup::Missing));
+        unanswered.or_else(|| {
+            self.undefined
+                .iter()
+                .find(|name| is(name, Lookup::Forbidden))
         })
     }
 

@@ -86,7 +86,10 @@ fn a_worker_does_not_pass_for_sound_without_definitions() {
     let deployment = deployment.with(&unused);
     let worker = deployment.start("worker");
     tool.send("items", &viewed(&shop.name, 1, 2, SCHEMA));
-    wait_until("the worker to object", || {
-        (worker.get("/readyz")).is_ok_and(|(_, page)| page.contains("has not defined"))
-    });
+    let objects =
+        || (worker.get("/readyz")).is_ok_and(|(_, page)| page.contains("has not defined"));
+    wait_until("the worker to object", objects);
+    worker.terminate();
+    worker.spawn();
+    wait_until("the next worker to object", objects);
 }
