@@ -128,6 +128,7 @@ fn raise(counter: &mut Vec<u8>, index: usize, rank: u8, limit: usize) -> Result<
     Ok(changed)
 }
 
+#[inline(always)]
 fn unpack([a, b, c]: [u8; 3]) -> [u8; 4] {
     [
         a & 63,
@@ -137,36 +138,17 @@ fn unpack([a, b, c]: [u8; 3]) -> [u8; 4] {
     ]
 }
 
-/// Splits each field in two until all have six bits, moving each upper half to its own place.
-/// Only the low 48 bits count.
-#[inline(always)]
-fn unpack_eight(bits: u64) -> [u8; 8] {
-    let bits = bits & 0x00ff_ffff | bits << 8 & 0x00ff_ffff_0000_0000;
-    let bits = bits & 0x0000_0fff_0000_0fff | bits << 4 & 0x0fff_0000_0fff_0000;
-    (bits & 0x003f_003f_003f_003f | bits << 2 & 0x3f00_3f00_3f00_3f00).to_le_bytes()
-}
-
-/// Each step is a loop of its own, so that the compiler vectorises the last two.
 #[inline(always)]
 fn raise_to_dense(ranks: &mut [u8; REGISTERS], dense: &[u8]) {
-    const WORDS: usize = 64;
-    let blocks = dense.as_chunks::<{ 6 * WORDS }>().0;
-    for (ranks, block) in ranks
-        .as_chunks_mut::<{ 8 * WORDS }>()
+    for (ours, &group) in ranks
+        .as_chunks_mut::<4>()
         .0
         .iter_mut()
-        .zip(blocks)
+        .zip(dense.as_chunks().0)
     {
-        let mut words = [0; WORDS];
-        for (word, &[a, b, c, d, e, f]) in words.iter_mut().zip(block.as_chunks().0) {
-            *word = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]);
-        }
-        let mut theirs = [[0; 8]; WORDS];
-        for (theirs, word) in theirs.iter_mut().zip(words) {
-            *theirs = unpack_eight(word);
-        }
-        for (ours, theirs) in ranks.iter_mut().zip(theirs.as_flattened()) {
-            *ours = (*ours).max(*theirs);
+        let theirs = unpack(group);
+        for index in 0..4 {
+            ours[index] = ours[index].max(theirs[index]);
         }
     }
 }
@@ -260,21 +242,13 @@ pub fn count(counter: &[u8]) -> Result<u64, Corrupt> {
 /// Neighbouring registers span few ranks, so a vectorised pass for each beats a step for each register.
 #[inline(always)]
 fn tally(ranks: &[u8; REGISTERS]) -> [u32; 64] {
-    const LANES: usize = 32;
     let mut histogram = [0; 64];
-    for block in ranks.as_chunks::<{ 32 * LANES }>().0 {
-        let (mut least, mut most) = (u8::MAX, 0);
-        for &rank in block {
-            (least, most) = (least.min(rank), most.max(rank));
-        }
+    for block in ranks.as_chunks::<128>().0 {
+        let least = block.iter().copied().fold(u8::MAX, u8::min);
+        let most = block.iter().copied().fold(0, u8::max);
         for rank in least..=most {
-            let mut counts = [0u8; LANES];
-            for row in block.as_chunks::<LANES>().0 {
-                for (count, &own) in counts.iter_mut().zip(row) {
-                    *count += u8::from(own == rank);
-                }
-            }
-            histogram[usize::from(rank)] += counts.iter().map(|&it| u32::from(it)).sum::<u32>();
+            let count: u8 = block.iter().map(|&it| u8::from(it == rank)).sum();
+            histogram[usize::from(rank)] += u32::from(count);
         }
     }
     histogram
