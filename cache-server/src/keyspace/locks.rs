@@ -2,7 +2,7 @@
 //! threads cannot deadlock.
 
 use std::ops::{BitOr, BitOrAssign};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 const MOST_STRIPES: usize = u64::BITS as usize;
 /// How often a waiting thread looks whether the holder has declared itself busy.
 const BUSY_CHECK: Duration = Duration::from_millis(5);
+const MOST_YIELDS: usize = 8;
 const BUSY: Error = Error::fixed("BUSY Redis is busy running a script.");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,7 +60,11 @@ impl BitOrAssign for StripeSet {
 
 /// Keeps neighbouring locks off each other's cache lines.
 #[repr(align(128))]
-struct Padded<T>(Mutex<T>);
+struct Padded<T> {
+    mutex: Mutex<T>,
+    /// How many threads are waiting for it.
+    waiting: AtomicUsize,
+}
 
 pub struct Striped<T> {
     stripes: Box<[Padded<T>]>,
@@ -69,8 +74,12 @@ pub struct Striped<T> {
 impl<T> Striped<T> {
     pub fn new(wanted: usize, stripe: impl Fn() -> T) -> Self {
         let len = wanted.next_power_of_two().min(MOST_STRIPES);
+        let padded = |_| Padded {
+            mutex: Mutex::new(stripe()),
+            waiting: AtomicUsize::new(0),
+        };
         Self {
-            stripes: (0..len).map(|_| Padded(Mutex::new(stripe()))).collect(),
+            stripes: (0..len).map(padded).collect(),
             busy: AtomicBool::new(false),
         }
     }
@@ -92,12 +101,25 @@ impl<T> Striped<T> {
 
     #[cold]
     fn wait_for(&self, index: usize) -> Result<MutexGuard<'_, T>> {
-        while !self.busy.load(Relaxed) {
-            if let Some(guard) = self.stripes[index].0.try_lock_for(BUSY_CHECK) {
-                return Ok(guard);
-            }
+        let (stripe, mut guard) = (&self.stripes[index], None);
+        stripe.waiting.fetch_add(1, Relaxed);
+        while guard.is_none() && !self.busy.load(Relaxed) {
+            guard = stripe.mutex.try_lock_for(BUSY_CHECK);
         }
-        Err(BUSY)
+        stripe.waiting.fetch_sub(1, Relaxed);
+        guard.ok_or(BUSY)
+    }
+
+    /// A waiter gives up its core several times before it joins the lock's queue. If the holder
+    /// shares that core, it has to give it back, or each time would cost the waiter a time slice.
+    fn make_way(&self, stripes: StripeSet) {
+        let is_awaited = |index: usize| self.stripes[index].waiting.load(Relaxed) > 0;
+        for _ in 0..MOST_YIELDS {
+            if !stripes.indices().any(is_awaited) {
+                return;
+            }
+            std::thread::yield_now();
+        }
     }
 }
 
@@ -131,7 +153,7 @@ impl<'a, T> Locks<'a, T> {
         self.release();
         let (striped, mut waited) = (self.striped, false);
         for index in wanted.indices() {
-            let guard = striped.stripes[index].0.try_lock();
+            let guard = striped.stripes[index].mutex.try_lock();
             waited |= guard.is_none();
             let guard = match guard {
                 Some(guard) => guard,
@@ -148,7 +170,7 @@ impl<'a, T> Locks<'a, T> {
     pub fn acquire_free(&mut self, wanted: StripeSet) {
         self.release();
         for index in wanted.indices() {
-            if let Some(guard) = self.striped.stripes[index].0.try_lock() {
+            if let Some(guard) = self.striped.stripes[index].mutex.try_lock() {
                 self.guards.push(guard);
                 self.held |= StripeSet::one(index);
             }
@@ -164,7 +186,7 @@ impl<'a, T> Locks<'a, T> {
     /// Lets a waiting thread go first. Background work would otherwise retake the lock at once.
     pub fn hand_over(&mut self) {
         self.guards.drain(..).for_each(MutexGuard::unlock_fair);
-        self.held = StripeSet::NONE;
+        self.striped.make_way(std::mem::take(&mut self.held));
     }
 
     #[inline]
