@@ -87,18 +87,24 @@ fn measure(
 ) -> f64 {
     let mut each = [0.0; 3];
     with_servers(options, |servers| {
-        let idle = servers.each_ref().map(|server| server.resident_bytes());
+        let idle = servers.each_ref().map(bytes_in_use);
         let payload = store(servers, items, item);
         // Tables finish growing in the background.
         sleep(Duration::from_secs(1));
         each = std::array::from_fn(|at| {
-            (servers[at].resident_bytes() - idle[at] - payload as u64) as f64 / items as f64
+            (bytes_in_use(&servers[at]) - idle[at] - payload as u64) as f64 / items as f64
         });
     });
     let saving = report::ratio(each[1].min(each[2]), each[0]);
     let cells = each.map(|bytes| format!("{bytes:.1}"));
     report::row(name, cells.into_iter().chain([saving]));
     each[2] / each[0]
+}
+
+/// Without the free pages that an allocator would give back in its own time.
+fn bytes_in_use(server: &Redis) -> u64 {
+    server.query::<()>(&["MEMORY", "PURGE"]);
+    server.resident_bytes()
 }
 
 /// Sends each batch to all servers at once, and returns the bytes that do not count.
