@@ -10,7 +10,7 @@ use crate::stats::Counter;
 
 impl Context<'_> {
     /// Runs after every command, nested ones included, while its locks are still held.
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&self, command: &'static Command, argv: &[&[u8]], took: Duration) {
         if took >= Duration::from_micros(1) || self.config.slowlog_log_slower_than_us == 0 {
             self.record_duration(command, argv, took);
@@ -24,7 +24,7 @@ impl Context<'_> {
     }
 
     /// Shows a command to the monitors.
-    #[inline]
+    #[inline(never)]
     pub fn announce(&self, name: &str, argv: &[&[u8]]) {
         let monitors = &self.server.diagnostics.monitors;
         if monitors.any() {
@@ -41,6 +41,7 @@ impl Context<'_> {
         }
     }
 
+    #[inline(never)]
     fn record_duration(&self, command: &Command, argv: &[&[u8]], took: Duration) {
         // A command that has just blocked is recorded when it is answered.
         if self.client.blocked.is_some() {

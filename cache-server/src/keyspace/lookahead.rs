@@ -57,6 +57,9 @@ impl Lookahead {
                     Some(entry) => {
                         self.addresses[index] = entry.address();
                         self.found |= 1 << index;
+                        if index < self.fetched {
+                            prefetch_entry(entry.address());
+                        }
                     }
                     None => buckets[index] = fetched(bucket.next.as_deref()),
                 }

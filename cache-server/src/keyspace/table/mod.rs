@@ -34,6 +34,20 @@ impl KeyHasher {
     }
 }
 
+/// Most keys are too short to pay for a call to `memcmp`, and two loads from each end cover them.
+#[inline(always)]
+fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    fn ends<const N: usize>(key: &[u8]) -> (Option<&[u8; N]>, Option<&[u8; N]>) {
+        (key.first_chunk(), key.last_chunk())
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        8..=16 => ends::<8>(a) == ends(b),
+        17..=32 => ends::<16>(a) == ends(b),
+        _ => a == b,
+    }
+}
+
 /// Where an entry is, until the next insert or removal.
 #[derive(Clone, Copy)]
 pub struct Place {
@@ -156,7 +170,7 @@ impl Table {
         loop {
             for slot in bucket.candidates(tag_of(hash)) {
                 if let Some(entry) = &bucket.slots[slot]
-                    && entry.key() == key
+                    && are_equal(entry.key(), key)
                 {
                     let place = Place {
                         bucket: home,
