@@ -7,10 +7,12 @@
 //! There is no second index of keys that expire. Each group of buckets keeps a time before which
 //! nothing in it expires, and active expiry visits only the groups whose time has come.
 
+mod times;
 mod walks;
 
 use std::hash::{BuildHasher, Hasher};
 
+use self::times::Times;
 use super::buckets::{Bucket, Buckets, tag_of};
 use super::capture::Capture;
 use super::entry::Entry;
@@ -91,7 +93,7 @@ pub struct Table {
     mask: usize,
     len: usize,
     /// For each group of buckets, a time before which no key or field in it expires.
-    earliest: Vec<i64>,
+    earliest: Times,
     deadlines: Deadlines,
     hasher: KeyHasher,
     /// That of every entry, but for those that `capture` still lacks.
@@ -106,7 +108,7 @@ impl Table {
             buckets: Buckets::default(),
             mask: 0,
             len: 0,
-            earliest: Vec::new(),
+            earliest: Times::default(),
             deadlines: Deadlines::default(),
             hasher,
             colour: false,
@@ -271,9 +273,6 @@ impl Table {
         self.mask = self.buckets.len().next_power_of_two() - 1;
         let groups = self.buckets.len().div_ceil(GROUP_LEN);
         self.earliest.resize(groups, NEVER);
-        if self.earliest.capacity() > 4 * groups.max(4) {
-            self.earliest.shrink_to_fit();
-        }
     }
 
     fn split(&mut self) {

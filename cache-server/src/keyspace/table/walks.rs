@@ -90,11 +90,7 @@ impl Table {
 
     /// The first of `groups` in which something may have expired.
     pub fn first_due(&self, groups: Range<usize>, now: i64) -> Option<usize> {
-        let times = self
-            .earliest
-            .get(groups.start..groups.end.min(self.groups()));
-        let offset = times?.iter().position(|&earliest| earliest < now)?;
-        Some(groups.start + offset)
+        (groups.start..groups.end.min(self.groups())).find(|&group| self.earliest[group] < now)
     }
 
     /// Names the keys of a group that have expired or have expired fields. The caller must remove or
